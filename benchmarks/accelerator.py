@@ -16,13 +16,14 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from zsg_jax.families.t5 import T5_FAMILY
+from zsg_jax.loading import layout as devices
 from zsg_jax.models.config import T5Config
 from zsg_jax.models.t5 import T5
 from zsg_jax.models.weights import with_values
-from zsg_jax.scoring import costs, devices
+from zsg_jax.records import Request
+from zsg_jax.scoring.encoder_decoder import EncoderDecoderEngine
 from zsg_jax.scoring.engine import Engine, summed
-from zsg_jax.scoring.requests import Request
-from zsg_jax.scoring.t5.runner import T5Runner
 from zsg_jax.settings import ModelSettings
 
 SIZES = {
@@ -65,28 +66,28 @@ def random_engine(config: T5Config, dtype: str, device: Any = None) -> Engine:
     hardware = devices.hardware_at_hand()
     if device:
         hardware = devices.Hardware(1, hardware.bytes_per_device, device.platform == "cpu")
-    layout = devices.choose_layout(config, ModelSettings(model="the model", dtype=dtype), hardware)
+    layout = devices.choose_layout(
+        T5_FAMILY, config, ModelSettings(model="the model", dtype=dtype), hardware
+    )
     mesh = Mesh(np.array([[device]]), ("data", "model")) if device else devices.make_mesh(layout)
 
     def drawn(name: str, wanted: jax.ShapeDtypeStruct) -> jax.Array:
         def draw() -> jax.Array:
-            noise = jax.random.normal(
-                jax.random.key(zlib.crc32(name.encode())), wanted.shape, wanted.dtype
-            )
-            return 1 + noise / 10 if name.endswith("scale") else noise * 0.3 * config.width**-0.5
+            noise = jax.random.normal(jax.random.key(zlib.crc32(name.encode())), wanted.shape)
+            value = 1 + noise / 10 if name.endswith("scale") else noise * 0.3 * config.width**-0.5
+            return value.astype(wanted.dtype)
 
         return jax.jit(draw, out_shardings=wanted.sharding)()
 
-    return Engine(
-        T5Runner(with_values(T5(config, dtype, scanned=True), mesh, drawn), mesh, layout.capacity)
-    )
+    model = with_values(T5(config, dtype, scanned=True), mesh, drawn)
+    return EncoderDecoderEngine(model, mesh, layout.capacity)
 
 
-def check_float32() -> float:
-    """How far the default device's scores are from the CPU's."""
+def distance_from_cpu(dtype: str) -> float:
+    """How far the default device's scores in `dtype` are from the CPU's in float32."""
     config, scores = T5Config(4096, 512, 8, 64, 1024, 2, 2), []
-    for device in (jax.devices()[0], jax.devices("cpu")[0]):
-        engine = random_engine(config, "float32", device)
+    for device, its_dtype in ((jax.devices()[0], dtype), (jax.devices("cpu")[0], "float32")):
+        engine = random_engine(config, its_dtype, device)
         scores.append(np.concatenate(list(engine.score(random_requests(12, 4096), summed))))
     return float(np.abs(scores[0] - scores[1]).max())
 
@@ -129,7 +130,8 @@ def main() -> None:
     config = SIZES[arguments.size]
     print(
         f"{jax.device_count()} x {jax.devices()[0].device_kind}; float32 is within "
-        f"{check_float32():.1e} of the CPU"
+        f"{distance_from_cpu('float32'):.1e} of the CPU, and bfloat16 within "
+        f"{distance_from_cpu('bfloat16'):.1e}"
     )
 
     engine = random_engine(config, "bfloat16")
@@ -138,7 +140,7 @@ def main() -> None:
         started = time.perf_counter()
         list(engine.score(requests, summed))
         seconds = time.perf_counter() - started
-    rate = sum(costs.request_flops(config, request) for request in requests) / seconds / 1e12
+    rate = sum(T5_FAMILY.request_flops(config, request) for request in requests) / seconds / 1e12
     print(
         f"{len(requests):,} prompts in {seconds:.2f} s: {rate:.3g} TFLOP/s, "
         f"{rate / arguments.peak_tflops / jax.device_count():.0%} of the peak. "

@@ -23,13 +23,13 @@ import workloads
 from workloads import Prompts
 
 import zsg_jax
-from zsg_jax.cli.allocator import tune_allocation
+from zsg_jax.cli.main import tune_allocation
+from zsg_jax.loading.source import find_models
 from zsg_jax.models.attention import product
 from zsg_jax.observer import Observer
-from zsg_jax.scoring import costs
-from zsg_jax.scoring.requests import Request
-from zsg_jax.scoring.scorer import Scorer
-from zsg_jax.settings import TrainSettings
+from zsg_jax.pipeline.scorer import Scorer
+from zsg_jax.records import Prompt, Request
+from zsg_jax.settings import ModelSettings, TrainSettings
 from zsg_jax.settings.configuration import Configuration
 from zsg_jax.training.trainer import Trainer
 
@@ -94,12 +94,12 @@ def with_ids(prompts: Prompts, requests: Sequence[Request]) -> Prompts:
 
 def compile_shapes(scorer: Scorer, requests: Sequence[Request]) -> None:
     """Runs one step of each shape."""
-    runner = scorer.engine.runner
+    engine = scorer.engine
     steps = {
         str(jax.tree.map(np.shape, step[:-1])): step
-        for step in runner.schedule(list(set(requests)))
+        for step in engine.schedule(list(set(requests)))
     }
-    jax.block_until_ready([output for _, output in runner.launch(list(steps.values()))])
+    jax.block_until_ready([output for _, output in engine.launch(list(steps.values()))])
 
 
 def ranking(
@@ -111,9 +111,7 @@ def ranking(
     rounds: int = 1,
 ) -> list[list[float]]:
     scorer = zsg_jax.load(model, dtype=dtype, input_eos=False)
-    requests = [
-        scorer.format.cut(scorer.format.tokenise(p["input"], p["options"])) for p in prompts
-    ]
+    requests = [scorer.format.request(Prompt(p["input"], tuple(p["options"]))) for p in prompts]
     prompts, limit = with_ids(prompts, requests), product_limit(dtype)
     ours: dict[int, list[float]] = {}
     scores: dict[int, list[list[float]]] = {}
@@ -136,8 +134,7 @@ def ranking(
         own = statistics.median(ours[peer.every])
         print(
             f"  {peer.name} {peer.dtype}, batch {peer.batch_sizes[0]}, {len(scores[peer.every])} "
-            "prompts: "
-            f"{theirs:.1f} s against {own:.1f} s, {theirs / own:.1f} times; "
+            f"prompts: {theirs:.1f} s against {own:.1f} s, {theirs / own:.1f} times; "
             + agreement(
                 scores[peer.every],
                 runs[-1]["found"],
@@ -146,7 +143,10 @@ def ranking(
             flush=True,
         )
     seconds = statistics.median(ours[1])
-    rate = sum(costs.request_flops(scorer.config, request) for request in requests) / seconds
+    source = find_models(ModelSettings(model))[-1]
+    rate = (
+        sum(source.family.request_flops(source.config, request) for request in requests) / seconds
+    )
     print(
         f"  zsg {dtype}, {len(prompts)} prompts: {seconds:.1f} s, {rate / 1e9:.0f} GFLOP/s, "
         f"{rate / limit:.0%} of {limit / 1e9:.0f}",
@@ -180,7 +180,7 @@ def small(python: str) -> None:
 def generation(python: str) -> None:
     for model, prompts in ((SMALL, workloads.mix()[::8]), (GPT2, workloads.short()[:64])):
         scorer = zsg_jax.load(model)
-        requests = [scorer.format.cut(scorer.format.tokenise(p["input"], ())) for p in prompts]
+        requests = [scorer.format.request(Prompt(p["input"], ())) for p in prompts]
         work = partial(scorer.generate, [p["input"] for p in prompts], 32)
         ours = scorer.generate_ids([request.input for request in requests], 32)
         seconds, _ = timed(work)

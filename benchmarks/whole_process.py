@@ -21,23 +21,24 @@ MODEL = "--model", SMALL
 TEXT_FIELDS = {"ctx", "ctx_a", "context", "premise", "sentence", "sentence1"}
 # Does all that `zsg eval` does before and beside the model's steps, and prints what that took.
 HOST_WORK = """
-from zsg_jax.cli.allocator import tune_allocation
+from zsg_jax.cli.main import tune_allocation
 tune_allocation()
 import sys, time, numpy, zsg_jax
-from zsg_jax.jobs.preparation import prepare
+from zsg_jax.jobs.inspection import prepare_tasks
 from zsg_jax.observer import Observer
-from zsg_jax.scoring.engine import WINDOW_TOKENS, _groups
+from zsg_jax.scoring.engine import WINDOW_TOKENS, in_windows
 from zsg_jax.settings import TaskSettings
+from zsg_jax.tasks.selection import select
 scorer = zsg_jax.load(sys.argv[1])
-reader, started, shapes = scorer.format, time.perf_counter(), set()
-settings = TaskSettings(tasks=sys.argv[3:], data_dir=sys.argv[2])
-tasks = prepare(settings, scorer.settings, lambda: reader, Observer()).tasks
-requests = (reader.cut(item.requests[0]) for task in tasks for item in task.items)
+format, started, shapes = scorer.format, time.perf_counter(), set()
+tasks = select(TaskSettings(tasks=sys.argv[3:], data_dir=sys.argv[2])).tasks
+prepared = prepare_tasks(tasks, format, Observer()).values()
+requests = (format.cut(request)[0] for group in prepared for _, (request,) in group.items)
 read = time.perf_counter() - started
-for window in _groups(requests, WINDOW_TOKENS):
-    for step in scorer.engine.runner.schedule(list(dict.fromkeys(window))):
+for window in in_windows(requests, WINDOW_TOKENS):
+    for step in scorer.engine.schedule(list(dict.fromkeys(window))):
         shapes.add(tuple(map(numpy.shape, step.batch)))
-print(f"{sum(len(task.items) for task in tasks):,} prompts, read in {read:.1f} s,", end=" ")
+print(f"{sum(map(len, prepared)):,} prompts, read in {read:.1f} s,", end=" ")
 print(f"packed in {time.perf_counter() - started - read:.1f} s, in {len(shapes)} shapes")
 """
 

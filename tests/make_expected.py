@@ -44,6 +44,34 @@ def greedy(model, prompts, end_id):
     return [row[: row.index(end_id)] if end_id in row else row for row in rows]
 
 
+def titles(model):
+    """Stock GPT-2 is given inputs that already hold the types and the answer's own positions."""
+    markers, types, answer_positions = map(torch.tensor, tiny.title_tables())
+    body = model.transformer
+    embedding = torch.cat([body.wte.weight, markers])
+
+    def losses(ids):
+        text, answer, count = ids.index(385), ids.index(386), len(ids)
+        segments = [0] * text + [1] * (answer - text) + [2] * (count - answer)
+        x = embedding[ids] + types[segments]
+        x[answer:] += answer_positions[: count - answer] - body.wpe.weight[answer:count]
+        logits = body(inputs_embeds=x[None]).last_hidden_state[0] @ embedding.T
+        return torch.nn.functional.cross_entropy(
+            logits[:-1], torch.tensor(ids[1:]), reduction="none"
+        )
+
+    prompts = tiny.title_prompts()
+    trained_on = [(losses(ids + options[0]), len(options[0])) for ids, options in prompts]
+    return {
+        "scores": [
+            [-round(losses(ids + option)[-len(option) :].sum().item(), 5) for option in options]
+            for ids, options in prompts
+        ],
+        "sequence_loss": torch.cat([each for each, _ in trained_on]).mean().item(),
+        "answer_loss": torch.cat([each[-count:] for each, count in trained_on]).mean().item(),
+    }
+
+
 def load(name):
     is_t5 = transformers.AutoConfig.from_pretrained(name).is_encoder_decoder
     kind = transformers.AutoModelForSeq2SeqLM if is_t5 else transformers.AutoModelForCausalLM
@@ -65,6 +93,7 @@ def main():
             ],
             "greedy": greedy(model, [ids for ids, _ in tiny.id_prompts()], int(name != "gpt2")),
         }
+    expected["titles"] = titles(model)
     for name in ("google/flan-t5-small", "openai-community/gpt2"):
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         prompts = tokenizer(tiny.generation_prompts()).input_ids

@@ -11,12 +11,13 @@ import tiny
 from jax.sharding import AbstractMesh, AxisType
 
 import zsg_jax
+from zsg_jax.families.t5 import T5_FAMILY
 from zsg_jax.jobs.planning import declared_config
-from zsg_jax.models.families import build_model
-from zsg_jax.models.weights import sharding_of, with_values
-from zsg_jax.scoring import devices
-from zsg_jax.scoring.requests import Request
-from zsg_jax.scoring.t5 import schedule, steps
+from zsg_jax.loading import layout as devices
+from zsg_jax.models.weights import named_weights, sharding_of, with_values
+from zsg_jax.records import Request
+from zsg_jax.scoring import encoder_decoder as steps
+from zsg_jax.scoring import encoder_decoder_schedule as schedule
 from zsg_jax.settings import ModelSettings
 from zsg_jax.settings.configuration import Configuration
 
@@ -30,7 +31,12 @@ def scores(model, mesh, prompts_file):
 
 def tiny_outputs(model, mesh):
     scorer, (inputs, options) = zsg_jax.load(model, mesh=mesh), zip(*tiny.id_prompts(), strict=True)
-    return {"scores": scorer.score_ids(inputs, options), "greedy": scorer.generate_ids(inputs, 12)}
+    held = {
+        name: [weight.shape, weight[...].addressable_shards[0].data.shape]
+        for name, weight in named_weights(scorer.engine.model)
+    }
+    scores = scorer.score_ids(inputs, options)
+    return {"scores": scores, "greedy": scorer.generate_ids(inputs, 12), "held": held}
 
 
 def traced_t0_steps(chips, make_mesh, dtype="bfloat16"):
@@ -41,12 +47,10 @@ def traced_t0_steps(chips, make_mesh, dtype="bfloat16"):
     ]
     config = declared_config(settings)
     layout = devices.choose_layout(
-        config, settings, devices.Hardware(chips, int(16e9 * 0.9), is_cpu=False)
+        T5_FAMILY, config, settings, devices.Hardware(chips, int(16e9 * 0.9), is_cpu=False)
     )
     mesh, capacity = make_mesh(layout), layout.capacity
-    model = with_values(
-        build_model(config, layout.dtype, scanned=True), mesh, lambda _, wanted: wanted
-    )
+    model = with_values(T5_FAMILY.build(config, layout.dtype, True), mesh, lambda _, wanted: wanted)
 
     def abstract(shape, dtype):
         return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding_of(mesh, "batch"))

@@ -1,25 +1,30 @@
 """Imports run one way, and the light commands stay light."""
 
 import ast
+import re
 
 import pytest
 from conftest import ROOT, finish, start, write_lines
 
-BASE = {"errors", "storage", "settings", "observer", "quiet"}
+BASE = {"errors", "storage", "settings", "observer", "quiet", "records", "version"}
 HEAVY = {"jax", "flax", "optax", "orbax", "tensorflow", "tensorflow_datasets", "seqio"}
+NUMERICAL = {"text", "models", "checkpoints", "scoring", "pipeline"}
 # What each part may import, beside itself, the base and light libraries.
 MAY_IMPORT = {
     **{name: set() for name in BASE},
     "settings": {"text"},
     "quiet": {"tensorflow"},
     "text": set(),
-    "tasks": {"text", "tensorflow", "tensorflow_datasets", "seqio"},
+    "tasks": {"text", "results", "tensorflow", "tensorflow_datasets", "seqio"},
     "models": {"jax", "flax"},
     "checkpoints": {"text", "models", "jax", "flax"},
-    "scoring": {"text", "models", "checkpoints", "jax"},
+    "scoring": {"models", "jax"},
+    "pipeline": {"text", "models", "checkpoints", "scoring"},
+    "families": {*NUMERICAL, "flax"},
+    "loading": {*NUMERICAL, "families", "jax", "flax"},
     "results": {"text"},
-    "training": {"text", "models", "checkpoints", "scoring", "jax", "flax", "optax", "orbax"},
-    "jobs": {"text", "tasks", "models", "checkpoints", "scoring", "results", "jax"},
+    "training": {*NUMERICAL, "loading", "jax", "flax", "optax", "orbax"},
+    "jobs": {*NUMERICAL, "families", "loading", "tasks", "results", "jax"},
     "cli": {"jobs", "results", "scoring", "training"},
 }
 
@@ -36,6 +41,15 @@ def test_imports_run_one_way(part):
                 for alias in node.names
             }
     assert files and imported & (HEAVY | MAY_IMPORT.keys()) <= MAY_IMPORT[part] | BASE | {part}
+    assert not imported & {"zsg_jax", "__version__"}, "The root is above every part."
+
+
+def test_no_code_outside_the_families_asks_for_a_models_type():
+    kinds = r"T5|T5Config|Gpt2|Gpt2Config|T5_FAMILY|GPT2|TITLES|\w+Format|\w+Engine"
+    asking = re.compile(rf"(isinstance\([^)]*|\bis (not )?|== )\b({kinds})\b")
+    assert asking.search("isinstance(config, T5Config)") and asking.search("family is GPT2")
+    files = [file for file in (ROOT / "zsg_jax").rglob("*.py") if file.parent.name != "families"]
+    assert [file.name for file in files if asking.search(file.read_text())] == []
 
 
 def test_every_part_has_its_rule():

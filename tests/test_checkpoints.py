@@ -17,10 +17,9 @@ from safetensors.numpy import save_file
 import zsg_jax
 from zsg_jax import ZsgError
 from zsg_jax.checkpoints import tensors
-from zsg_jax.checkpoints.fingerprint import weights_fingerprint
-from zsg_jax.checkpoints.source import find_models
 from zsg_jax.checkpoints.vocabulary import read_vocabulary
-from zsg_jax.scoring.scorer import Scorer
+from zsg_jax.loading.load import load
+from zsg_jax.loading.source import find_models
 from zsg_jax.settings import ModelSettings
 
 INPUTS, OPTIONS = zip(*tiny.id_prompts(), strict=True)
@@ -155,8 +154,8 @@ def test_only_the_bytes_of_a_slice_are_read(tmp_path):
 
 def test_the_fingerprint_follows_the_weights_and_nothing_else(make_t5, tmp_path):
     def fingerprint(folder, scanned=False):
-        runner = Scorer(find_models(ModelSettings(model=folder))[0], scanned=scanned).engine.runner
-        return weights_fingerprint(runner.model, runner.mesh)
+        (source,) = find_models(ModelSettings(model=folder))
+        return load(source, scanned=scanned).weights_fingerprint()
 
     def nudge(_, weights):
         weights["lm_head.weight"][5, 5] = np.nextafter(

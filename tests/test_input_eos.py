@@ -9,8 +9,7 @@ import tiny
 from conftest import FLAN_SMALL
 
 import zsg_jax
-from zsg_jax.checkpoints.source import find_models
-from zsg_jax.scoring.input_eos import decide_without_weights
+from zsg_jax.loading.source import find_models
 from zsg_jax.settings import ModelSettings
 
 
@@ -26,16 +25,17 @@ from zsg_jax.settings import ModelSettings
 )
 def test_published_models_have_their_convention(t5_folder, hub_id, expected):
     (source,) = find_models(ModelSettings(model=t5_folder))
-    decision = decide_without_weights(dataclasses.replace(source, hub_id=hub_id))
-    assert (decision and decision.input_eos) is expected
+    decision = dataclasses.replace(source, hub_id=hub_id).format.end_token
+    assert (decision and decision.is_added) is expected
 
 
 @pytest.mark.parametrize("name", [FLAN_SMALL, "google-t5/t5-small"])
 def test_a_copy_under_a_meaningless_name_is_found_to_want_it(name, tmp_path):
-    source = zsg_jax.load(name).source
+    (source,) = find_models(ModelSettings(model=name))
+    assert source.checkpoint
     copy = shutil.copytree(source.path, tmp_path / "x", copy_function=os.symlink)
-    decision = zsg_jax.load(copy).eos_decision
-    assert decision.input_eos and "probes" in decision.reason
+    decision = zsg_jax.load(copy).format.end_token
+    assert decision.is_added and "probes" in decision.reason
 
 
 @pytest.mark.parametrize("seed", [0, 1])
@@ -47,7 +47,7 @@ def test_random_weights_with_t5s_vocabulary_get_none(seed, tmp_path):
 
 def test_the_setting_wins_and_adds_the_token(t5_folder):
     scorer = zsg_jax.load(t5_folder, input_eos=True)
-    encode = scorer.source.vocabulary.encode
+    encode = scorer.format.vocabulary.encode
     by_ids = scorer.score_ids(
         [[*encode("The cat"), 1]], [[[*encode(text), 1] for text in ("sat", "ran")]]
     )

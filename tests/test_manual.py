@@ -7,7 +7,7 @@ import shutil
 import pytest
 from conftest import ROOT
 
-from zsg_jax.cli.arguments import COMMANDS, parse
+from zsg_jax.cli.arguments import parse
 from zsg_jax.settings.configuration import Configuration
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -44,12 +44,12 @@ def test_the_examples(page, zsg, as_tiny, t5_folder, gpt2_folder, spiece):
             continue
         for line in re.findall(r"^zsg (.*)", block.replace("\\\n", " "), re.M):
             arguments = shlex.split(as_tiny(line), comments=True)
-            command, flags = parse(arguments)
+            command, flags, _ = parse(arguments)
             if TOO_BIG.search(line):
-                Configuration(COMMANDS[command][1], flags)
+                Configuration(command.settings, flags)
                 continue
             if (
-                command in ("eval", "check", "classify")
+                command.name in ("eval", "check", "classify")
                 and not flags["model"]
                 and "config.gin" not in line
             ):
@@ -57,7 +57,7 @@ def test_the_examples(page, zsg, as_tiny, t5_folder, gpt2_folder, spiece):
             arguments += {
                 "plan": ["--vocabulary", spiece],
                 "train": ["--model", gpt2_folder, "--steps", 1, "--held-out", 4],
-            }.get(command, [])
+            }.get(command.name, [])
             zsg(*arguments)
 
 

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from zsg_jax.models.config import Gpt2Config
-from zsg_jax.scoring.generation import batches_by_length, constrained_choice
-from zsg_jax.scoring.gpt2 import schedule as gpt2_schedule
+from zsg_jax.pipeline.running import constrained_choice
+from zsg_jax.records import Request
+from zsg_jax.scoring import causal_schedule as gpt2_schedule
+from zsg_jax.scoring import encoder_decoder_schedule as t5_schedule
 from zsg_jax.scoring.option_tree import build_trees
-from zsg_jax.scoring.packing import Capacity, Pool
-from zsg_jax.scoring.requests import Request
-from zsg_jax.scoring.t5 import schedule as t5_schedule
+from zsg_jax.scoring.packing import Capacity, Pool, batches_by_length
 
 tokens = st.lists(st.integers(1, 3), min_size=1, max_size=6).map(tuple)
 option_sets = st.lists(tokens, min_size=1, max_size=12).map(tuple)

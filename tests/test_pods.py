@@ -5,6 +5,7 @@ import json
 import random
 import signal
 import time
+from types import SimpleNamespace
 
 import formats
 import numpy as np
@@ -13,6 +14,7 @@ import tiny
 from conftest import EXPECTED, FLAN_SMALL, ROOT, finish, free_port, read_lines, start, write_lines
 
 import zsg_jax
+from zsg_jax.loading.layout import device_grid
 
 SENTENCES = tiny.demo_sentences()
 PROMPTS = [
@@ -21,9 +23,9 @@ PROMPTS = [
 ]
 # Saves after every step, and takes long enough over each to be caught in the middle.
 SLOW_ZSG = """
-import time, zsg_jax.cli.main, zsg_jax.results.score_cache as cache
-cache.SAVE_EVERY_SECONDS, save = 0, cache.ScoreCache.save_if_due
-cache.ScoreCache.save_if_due = lambda self: (save(self), time.sleep(0.1))
+import time, zsg_jax.cli.main, zsg_jax.pipeline.score_cache as cache
+cache.SAVE_EVERY_SECONDS, advance = 0, cache.ScoreCache.advance
+cache.ScoreCache.advance = lambda self, tokens: (advance(self, tokens), time.sleep(0.1))
 zsg_jax.cli.main.main()
 """
 
@@ -108,6 +110,24 @@ def test_both_families_score_and_generate_on_a_mesh(t5_folder, gpt2_folder):
             rtol=0,
         )
         assert outputs["greedy"] == EXPECTED[name]["greedy"]
+    # Whole, and on one device: a quarter of T5's heads, MLP units and vocabulary, and half of
+    # GPT-2's heads, but all of its tables.
+    t5, gpt2 = (outputs["held"] for outputs in found)
+    assert t5["encoder.layers.blocks.0.self_attention.query"] == [[1, 24, 4, 8], [1, 24, 1, 8]]
+    assert t5["decoder.layers.blocks.2.mlp.down"] == [[1, 40, 24], [1, 10, 24]]
+    assert t5["head"] == [[24, 384], [24, 96]]
+    assert gpt2["layers.blocks.1.out.kernel"] == [[1, 4, 8, 32], [1, 2, 8, 32]]
+    assert gpt2["embedding"] == [[384, 32], [384, 32]]
+
+
+def test_across_slices_the_model_axis_stays_inside_one():
+    # Listed so that neighbours are in different slices.
+    devices = [
+        SimpleNamespace(id=n, slice_index=n % 2, platform="gpu", device_kind="H100")
+        for n in range(8)
+    ]
+    grid = device_grid(devices, 4, 2)
+    assert [[device.id for device in row] for row in grid] == [[0, 2], [4, 6], [1, 3], [5, 7]]
 
 
 def test_t0_11b_lowers_for_pods_and_gathers_no_weight():
@@ -220,6 +240,24 @@ def test_hosts_with_different_data_all_stop_with_the_reason(t5_folder, tmp_path,
         *(["score", file, "--model", t5_folder] for file in ("a.jsonl", second))
     ):
         assert message in finish(process, 2).err
+
+
+@pytest.mark.parametrize("command", ["score", "classify", "eval"])
+@pytest.mark.parametrize("difference", ["the weights", "the setting max_input_tokens"])
+def test_hosts_with_different_weights_or_settings_are_refused(
+    command, difference, t5_folder, make_t5, task_file, tmp_path
+):
+    write_lines(tmp_path / "in.jsonl", [{"input": "a", "options": ["yes", "no"], "text": "a"}])
+    arguments = {
+        "score": ["in.jsonl", "--out", "out.jsonl"],
+        "classify": ["in.jsonl", "--labels", "yes,no", "--out", "out.jsonl"],
+        "eval": ["--tasks", task_file, "--out", "run"],
+    }[command]
+    first = [command, *arguments, "--model", t5_folder]
+    other = ["--model", make_t5(seed=1)] if "weights" in difference else ["--max-input-tokens", 99]
+    for process in processes(first, first + other):
+        assert f"Processes 0 and 1 differ in: {difference}." in finish(process, 2).err
+    assert not (tmp_path / "out.jsonl").exists() and not (tmp_path / "run/results.json").exists()
 
 
 def test_two_runs_at_once_in_one_folder_lose_nothing(t5_folder, task_file, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 
+import huggingface_hub
 import numpy as np
 import own_rows
 import pytest
@@ -9,7 +10,8 @@ from conftest import FLAN_SMALL, SHARED, needs_shared, read_lines, results_of
 from test_t0_tasks import assert_direct_read_equals_get_dataset
 
 import zsg_jax
-from zsg_jax.scoring.t5 import schedule
+from zsg_jax.records import Prompt
+from zsg_jax.scoring import encoder_decoder_schedule as schedule
 from zsg_jax.settings import TaskSettings
 
 pytestmark = needs_shared
@@ -95,7 +97,7 @@ def test_all_116_tasks_are_scored_on_seqios_tokens(flan, tmp_path):
     settings = TaskSettings(tasks=["t0_eval"], data_dir=data, limit=25)
     assert (
         assert_direct_read_equals_get_dataset(
-            flan.format, settings, flan.source.path / "spiece.model"
+            flan.format, settings, huggingface_hub.hf_hub_download(FLAN_SMALL, "spiece.model")
         )
         == 116
     )
@@ -103,13 +105,11 @@ def test_all_116_tasks_are_scored_on_seqios_tokens(flan, tmp_path):
 
 def test_the_mix_fills_the_encoders_rows(flan):
     requests = [
-        flan.format.cut(flan.format.tokenise(p["input"], p["options"]))
+        flan.format.request(Prompt(p["input"], tuple(p["options"])))
         for p in read_lines(REFERENCE / "t0_mix.jsonl")
     ]
     steps = [
-        step
-        for step in flan.engine.runner.schedule(requests)
-        if isinstance(step, schedule.EncoderStep)
+        step for step in flan.engine.schedule(requests) if isinstance(step, schedule.EncoderStep)
     ]
     assert np.concatenate([step.batch.segments.ravel() > 0 for step in steps]).mean() >= 0.95
 

@@ -1,8 +1,10 @@
 """`zsg eval`: its run folder, its gin, and resuming."""
 
+import ast
 import errno
 import os
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -10,8 +12,9 @@ from conftest import ROOT, finish, results_of, start
 
 import zsg_jax
 from zsg_jax import ZsgError
+from zsg_jax.cli.commands import COMMANDS
 from zsg_jax.settings import ModelSettings, RunSettings, TaskSettings, TrainSettings
-from zsg_jax.settings.configuration import EVALUATION, Configuration
+from zsg_jax.settings.configuration import Configuration
 
 
 @pytest.fixture
@@ -67,8 +70,10 @@ def test_results_follow_from_each_prompts_scores(evaluate, t5_scorer, tmp_path):
     assert results_of(tmp_path / "run") == dict(run) and run["format"] == 1
     for name, entry in run["datasets"]["reviews"]["templates"].items():
         records = list(run.scores("reviews", name))
-        scores = t5_scorer.score([r["input"] for r in records], [r["options"] for r in records])
-        np.testing.assert_allclose([r["log_likelihoods"] for r in records], scores, atol=1e-4)
+        scores = t5_scorer.score(
+            [r.prompt.input for r in records], [r.prompt.options for r in records]
+        )
+        np.testing.assert_allclose([r.log_likelihoods for r in records], scores, atol=1e-4)
         correct = sum(np.argmax(scores, axis=1) == [1, 0, 1, 0, 1, 0])
         assert (entry["correct"], entry["n"], entry["accuracy"]) == (correct, 6, correct / 6)
         accuracies.append(correct / 6)
@@ -206,8 +211,8 @@ def test_a_later_format_is_refused(evaluate, tmp_path):
 def test_generation_is_graded_by_exact_match(evaluate, t5_scorer):
     run = evaluate(method="generate", max_new_tokens=4)
     records = list(run.scores("reviews", "plain"))
-    assert [r["output"] for r in records] == [
-        text.strip() for text in t5_scorer.generate([r["input"] for r in records], 4)
+    assert [r.output for r in records] == [
+        text.strip() for text in t5_scorer.generate([r.prompt.input for r in records], 4)
     ]
     entry = run["datasets"]["reviews"]["templates"]["plain"]
     assert sum(entry["invalid"].values()) == 6 and entry["accuracy"] == 0
@@ -218,22 +223,22 @@ def test_constrained_decoding_follows_the_first_token_that_differs(
     evaluate, gpt2_folder, gpt2_scorer
 ):
     for record in evaluate(model=gpt2_folder, method="constrained").scores("reviews", "long"):
-        pairs = zip(*gpt2_scorer.explain(record["input"], record["options"]), strict=False)
+        pairs = zip(*gpt2_scorer.explain(record.prompt.input, record.prompt.options), strict=False)
         first, second = next((a, b) for a, b in pairs if a[0] != b[0])
-        assert record["prediction"] == (second[1] > first[1])
+        assert record.prediction == (second[1] > first[1])
 
 
 def test_explain_shows_an_example_of_a_run(zsg, evaluate):
     record = list(evaluate(input_eos=True).scores("reviews", "asked"))[2]
     shown = zsg("explain", "run", "--template", "asked", "--row", 2).out
-    assert record["input"] in shown and "'</s>'" in shown
+    assert record.prompt.input in shown and "'</s>'" in shown
     assert list(map(float, re.findall(r"sum +(\S+)", shown))) == pytest.approx(
-        record["log_likelihoods"], abs=2e-4
+        record.log_likelihoods, abs=2e-4
     )
 
 
 def configured(**flags):
-    return Configuration(EVALUATION, flags)
+    return Configuration(COMMANDS["eval"].settings, flags)
 
 
 def test_a_later_binding_wins_and_a_flag_wins_over_all(tmp_path):
@@ -258,11 +263,23 @@ def test_a_later_binding_wins_and_a_flag_wins_over_all(tmp_path):
     sorted(path.relative_to(ROOT / "gin") for path in (ROOT / "gin").rglob("*.gin")),
     ids=str,
 )
-def test_each_shipped_gin_file_reads_without_remark(file):
-    kinds = [TrainSettings] if "train" in file.parts else EVALUATION
+def test_each_shipped_gin_file_sets_what_it_says(file):
+    kinds = [TrainSettings] if "train" in file.parts else COMMANDS["eval"].settings
     flags = {"model": "m", "tasks": "t"} if file.name == "eval.gin" else {}
     chosen = Configuration(kinds, {"gin_file": file, **flags})
-    assert chosen.notes == [] and [chosen[kind] for kind in kinds]
+    assert chosen.notes == []
+    # Whatever the file itself binds to a word or a number has arrived.
+    text = (ROOT / "gin" / file).read_text()
+    bound = re.findall(r"^(\w+Settings)\.(\w+) = ([^\s{]+)$", text, re.M)
+    assert bound or re.search(r"^include |sizes = |REQUIRED", text, re.M)
+    for kind, name, literal in bound:
+        value = ast.literal_eval(literal)
+        found = getattr(chosen[getattr(zsg_jax.settings, kind)], name)
+        assert found == (tuple(value) if isinstance(value, list) else value)
+    if file.parts[0] == "sizes" or "include 'sizes/" in text:
+        assert dict(chosen[ModelSettings].sizes)["width"] == (
+            4096 if "xxl" in f"{file}{text}" else 2048
+        )
 
 
 def test_the_papers_run_file():
@@ -321,3 +338,43 @@ def test_the_offered_command_loads_the_same_model(zsg, t5_folder, spiece):
 def test_a_misspelt_keyword_is_refused():
     with pytest.raises(ZsgError, match="Did you mean 'input_eos'"):
         zsg_jax.load("m", input_eso=True)
+
+
+def test_a_run_leaves_what_configure_set(evaluate, own_data, spiece, tmp_path):
+    import zsg_jax.tasks
+
+    zsg_jax.tasks.configure(data_dir=own_data, vocabulary=spiece)
+    path = list(sys.path)
+    (tmp_path / "nothing.py").write_text("")
+    evaluate(data_dir=tmp_path, modules=tmp_path / "nothing.py")
+    import seqio
+
+    rows = seqio.get_mixture_or_task("super_glue_cb_can_we_infer").get_dataset(None, "validation")
+    assert len(list(rows)) == 3 and sys.path == path
+
+
+def test_a_task_file_leaves_seqios_registry_alone(evaluate, task_file):
+    import zsg_jax.tasks  # noqa: F401
+
+    import seqio  # isort: skip
+
+    source = seqio.FunctionDataSource(lambda split, shuffle_files: None, ["validation"])
+    mine = seqio.TaskRegistry.add("reviews_plain", source, {})
+    names = set(seqio.TaskRegistry.names()), set(seqio.MixtureRegistry.names())
+    try:
+        assert list(evaluate()["datasets"]) == ["reviews"]
+        assert seqio.TaskRegistry.get("reviews_plain") is mine
+        assert (set(seqio.TaskRegistry.names()), set(seqio.MixtureRegistry.names())) == names
+    finally:
+        seqio.TaskRegistry.remove("reviews_plain")
+
+
+def test_a_column_named_subtask_is_only_a_column(zsg, tmp_path):
+    def sampled(column):
+        rows = "".join(f"{n},a,{'rare' if n < 2 else 'common'}\n" for n in range(200))
+        (tmp_path / "t.csv").write_text(f"text,label,{column}\n{rows}")
+        template = "{{ text }} {{ " + column + " }}"
+        (tmp_path / "t.yaml").write_text(f"data: t.csv\nclasses: [a, b]\ntemplates: ['{template}']")
+        return zsg("prompts", "--tasks", "t.yaml", "--limit", 6).out
+
+    assert sampled("subtask") == sampled("kind")

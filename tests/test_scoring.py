@@ -1,7 +1,6 @@
 """Scores and greedy outputs against PyTorch's, and their independence of how prompts are
 batched."""
 
-import jax
 import numpy as np
 import pytest
 import tiny
@@ -11,13 +10,15 @@ from hypothesis import strategies as st
 
 import zsg_jax
 from zsg_jax import ZsgError
-from zsg_jax.checkpoints.source import find_models
-from zsg_jax.scoring import engine
-from zsg_jax.scoring.requests import Request
-from zsg_jax.scoring.scorer import Scorer
-from zsg_jax.scoring.t5 import steps
+from zsg_jax.loading.load import load
+from zsg_jax.loading.source import find_models
+from zsg_jax.pipeline.score_cache import ScoreCache
+from zsg_jax.records import Prompt, Request
+from zsg_jax.scoring import encoder_decoder as steps
+from zsg_jax.scoring import engine as engine_module
 from zsg_jax.settings import ModelSettings
 
+SENTENCES = tiny.demo_sentences()[:5]
 INPUTS, OPTIONS = zip(*tiny.id_prompts(), strict=True)
 
 
@@ -37,7 +38,7 @@ def scorer(request):
 def test_scores_and_greedy_outputs_equal_pytorchs(name, scanned, make_t5, gpt2_folder):
     """Accelerators scan the layers, and a CPU does not."""
     (source,) = find_models(ModelSettings(model=gpt2_folder if name == "gpt2" else make_t5(name)))
-    scorer = Scorer(source, scanned=scanned)
+    scorer = load(source, scanned=scanned)
     np.testing.assert_allclose(
         flat(scorer.score_ids(INPUTS, OPTIONS)), flat(EXPECTED[name]["scores"]), atol=1e-3, rtol=0
     )
@@ -50,9 +51,7 @@ def test_published_models_generate_what_transformers_does(name):
     scorer, expected = zsg_jax.load(name), EXPECTED[name]
     assert len(expected["inputs"]) == 50
     assert scorer.generate_ids(expected["inputs"], 12) == expected["greedy"]
-    requests = (
-        scorer.format.cut(scorer.format.tokenise(text, ())) for text in tiny.generation_prompts()
-    )
+    requests = (scorer.format.request(Prompt(text, ())) for text in tiny.generation_prompts())
     assert [list(request.input) for request in requests] == expected["inputs"]
 
 
@@ -80,7 +79,7 @@ def test_a_score_does_not_depend_on_its_neighbours(t5_scorer, gpt2_scorer, chose
 
 
 def test_a_score_does_not_depend_on_the_step_or_the_window(t5_folder, monkeypatch):
-    monkeypatch.setattr(engine, "WINDOW_TOKENS", 1)
+    monkeypatch.setattr(engine_module, "WINDOW_TOKENS", 1)
     scorer = zsg_jax.load(t5_folder, step_tokens=64)
     scores = scorer.score_ids(INPUTS * 9, OPTIONS * 9)
     np.testing.assert_allclose(
@@ -101,10 +100,10 @@ def test_single_tokens_without_an_end_make_a_distribution(scorer):
 
 
 def test_float32_products_ask_for_the_highest_precision(t5_scorer):
-    runner = t5_scorer.engine.runner
-    _, step = runner.schedule([Request((5,), ((1,),))])
-    memory = steps.empty_memory(runner.model, runner.capacity, runner.mesh)
-    traced = steps.decode.trace(runner.model, memory, step.batch, runner.mesh)
+    engine = t5_scorer.engine
+    _, step = engine.schedule([Request((5,), ((1,),))])
+    memory = steps.empty_memory(engine.model, engine.capacity, engine.mesh)
+    traced = steps.decode.trace(engine.model, memory, step.batch, engine.mesh)
     products = [
         line
         for line in traced.lower(lowering_platforms=("tpu",)).as_text().split("\n")
@@ -120,21 +119,23 @@ def test_float16_is_refused(zsg, t5_folder):
 @pytest.mark.parametrize("length", [1023, 1024, 1025, 3000])
 @pytest.mark.parametrize("input_eos", [False, True])
 def test_t5_cuts_the_end_of_an_input_and_keeps_its_end_token(t5_folder, length, input_eos):
-    reader = zsg_jax.load(t5_folder, input_eos=input_eos).format
+    format = zsg_jax.load(t5_folder, input_eos=input_eos).format
     ids = tuple(range(2, length + 2))
-    cut = reader.cut(Request(ids, ((*ids[:255], 1), (*ids[:256], 1))))
+    cut, _ = format.cut(Request(ids, ((*ids[:255], 1), (*ids[:256], 1))))
     assert cut.input == ((*ids[:1023], 1) if input_eos else ids[:1024])
     assert cut.options == ((*ids[:255], 1), ids[:256])
-    assert reader.loses_tokens(length, 256) == (length + input_eos > 1024)
+    assert format.cut(Request(ids, ((1,),)))[1] == (length + input_eos > 1024)
 
 
 def test_gpt2_cuts_the_beginning_equally_for_all_options(gpt2_scorer):
-    reader, encode = gpt2_scorer.format, gpt2_scorer.source.vocabulary.encode
-    assert reader.tokenise("The cat. \n", ["a", "b"]) == (
+    format, encode = gpt2_scorer.format, gpt2_scorer.format.vocabulary.encode
+    assert format.tokenise(Prompt("The cat. \n", ("a", "b"))) == (
         tuple(encode("The cat.")),
         (tuple(encode(" a")), tuple(encode(" b"))),
     )
-    assert reader.cut(Request(tuple(range(600)), ((1,), (1,) * 12))).input == tuple(range(100, 600))
+    assert format.cut(Request(tuple(range(600)), ((1,), (1,) * 12)))[0].input == tuple(
+        range(100, 600)
+    )
     assert 0 not in encode("<|endoftext|>")
 
 
@@ -236,6 +237,33 @@ def test_a_nan_stops_the_run_and_names_the_prompt(zsg, make_t5, task_file, tmp_p
         assert "reviews, template" in error and "not finite" in error
 
 
-def test_the_weights_are_on_a_mesh(t5_scorer):
-    leaves = jax.tree.leaves(t5_scorer.engine.runner.model)
-    assert {leaf.sharding.mesh.axis_names for leaf in leaves} == {("data", "model")}
+def test_no_property_of_a_scorer_runs_the_model(t5_folder, monkeypatch):
+    scorer = zsg_jax.load(t5_folder)
+    monkeypatch.setattr(type(scorer.engine), "launch", lambda *_: pytest.fail("The model ran."))
+    assert all(getattr(scorer, name) is not None for name in dir(scorer) if name[0] != "_")
+    with pytest.raises(pytest.fail.Exception):
+        scorer.score(["a"], [["b", "c"]])
+
+
+def test_score_resumes_from_what_it_saved_beside_its_output(zsg, t5_folder, tmp_path, monkeypatch):
+    lines = [
+        {"input": f"{text} {n}", "options": ["a", "b"]} for n in range(9) for text in SENTENCES
+    ]
+    command = "score", write_lines(tmp_path / "in.jsonl", lines), "--model", t5_folder, "--out"
+    finished = ScoreCache.finished
+
+    def stop_after_ten(cache, *result):
+        if cache.newly_scored == 10:
+            raise KeyboardInterrupt
+        finished(cache, *result)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ScoreCache, "finished", stop_after_ten)
+        assert "goes on from what was saved" in zsg(*command, "out.jsonl", status=130).err
+    assert f"Scored {len(lines) - 10} of {len(lines)}" in zsg(*command, "out.jsonl").err
+    zsg(*command, "unbroken.jsonl")
+    resumed, unbroken = (read_lines(name) for name in ("out.jsonl", "unbroken.jsonl"))
+    np.testing.assert_allclose(
+        *([line["log_likelihoods"] for line in each] for each in (resumed, unbroken)), atol=1e-4
+    )
+    assert {path.name for path in tmp_path.iterdir()} == {"in.jsonl", "out.jsonl", "unbroken.jsonl"}

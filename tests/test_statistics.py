@@ -7,33 +7,40 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from zsg_jax.pipeline.running import match_output
+from zsg_jax.records import Prompt, Scored
 from zsg_jax.results import statistics
-from zsg_jax.results.matching import match_output
+from zsg_jax.results.schema import DataSummary, TemplateResult
 from zsg_jax.results.statistics import Outcomes
-from zsg_jax.results.summary import summarise_dataset
-from zsg_jax.results.tally import Tally
+from zsg_jax.results.summary import Tally, summarise_dataset
 
-ABOUT = {"partial": False, "rows": 100, "official_rows": 100, "examples": 100}
-KNOWN = {"skipped": 0, "unknown_token_share": 0}
+DATA = DataSummary(
+    source="",
+    rows=100,
+    examples=100,
+    data_fingerprint="",
+    sample_fingerprint="",
+    templates_fingerprint="",
+)
 
 
-def record(row, gold, prediction, **more):
-    return {
-        "row": row,
-        "options": ["a", "bbbbbbbb"],
-        "gold": gold,
-        "prediction": prediction,
-        **more,
-    }
+def record(row, gold, prediction, options=("a", "bbbbbbbb"), **more):
+    return Scored(Prompt("", options, row, gold), prediction, **more)
+
+
+def figures(tally):
+    return tally.result(TemplateResult(n=len(tally.rows)))
+
+
+def summarised(*tallies):
+    templates = {str(number): figures(tally) for number, tally in enumerate(tallies)}
+    return vars(summarise_dataset(DATA, templates, tallies, seen=False))
 
 
 def test_t0_3bs_wic_counts():
     counts = (321, 323, 318, 317, 330, 318, 331, 322, 319, 335)
-    tallies = {
-        str(at): (KNOWN, Tally(record(n, 0, int(n >= right)) for n in range(638)))
-        for at, right in enumerate(counts)
-    }
-    summary = summarise_dataset(ABOUT, tallies)
+    tallies = [Tally(record(n, 0, int(n >= right)) for n in range(638)) for right in counts]
+    summary = summarised(*tallies)
     assert (round(100 * summary["mean"], 2), round(100 * summary["median"], 2)) == (50.69, 50.39)
     assert summary["iqr"] == pytest.approx((328.25 - 318.25) / 638)
     assert (summary["min"], summary["max"]) == (317 / 638, 335 / 638)
@@ -41,25 +48,22 @@ def test_t0_3bs_wic_counts():
 
 def test_a_templates_figures():
     scored = [(0, [-1, -3]), (0, [-2, -2]), (1, [-1, -6]), (0, [-4, -3])]
-    summary = Tally(
+    tally = Tally(
         record(row, gold, int(scores[1] > scores[0]), log_likelihoods=scores, option_tokens=[1, 2])
         for row, (gold, scores) in enumerate(scored)
-    ).summary()
-    assert summary == pytest.approx({
+    )
+    expected = {
         "accuracy": 0.5, "correct": 2, "n": 4, "standard_error": 0.25, "chance": 0.5,
         "majority": 0.75,
         "macro_f1": (2 / 3 + 0) / 2, "commonest_prediction_share": 0.75, "near_ties": 1, "ties": 1,
         "accuracy_per_token": 0.25, "accuracy_per_character": 0.25, "shortest_option_wins": 0.75,
-    })  # fmt: skip
+    }  # fmt: skip
+    assert {name: getattr(figures(tally), name) for name in expected} == pytest.approx(expected)
 
 
 def test_macro_f1_needs_fixed_options():
-    assert (
-        Tally([record(0, 0, 0), record(1, 0, 0, options=["c", "d"]), record(2, 0, 0)]).summary()[
-            "macro_f1"
-        ]
-        is None
-    )
+    tally = Tally([record(0, 0, 0), record(1, 0, 0, options=("c", "d")), record(2, 0, 0)])
+    assert figures(tally).macro_f1 is None
 
 
 @pytest.mark.parametrize(
@@ -72,7 +76,7 @@ def test_macro_f1_needs_fixed_options():
 )
 def test_cautions(gold, predict, expected):
     tally = Tally(record(n, gold(n), predict(n)) for n in range(100))
-    assert set(summarise_dataset(ABOUT, {"t": (KNOWN, tally)})["cautions"]) == expected
+    assert set(summarised(tally)["cautions"]) == expected
 
 
 tables = st.integers(1, 5).flatmap(

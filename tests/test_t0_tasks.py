@@ -15,11 +15,12 @@ import pytest
 from conftest import read_lines, results_of, write_lines
 
 import zsg_jax.tasks
-from zsg_jax.jobs.preparation import prepare
+from zsg_jax.jobs.inspection import prepare_tasks
 from zsg_jax.observer import Observer
-from zsg_jax.settings import ModelSettings, TaskSettings
+from zsg_jax.settings import TaskSettings
 from zsg_jax.tasks import t0
-from zsg_jax.tasks.reading import sample
+from zsg_jax.tasks.dataset import sample
+from zsg_jax.tasks.selection import select
 
 # After zsg_jax.tasks, which keeps TensorFlow quiet.
 import seqio  # isort: skip
@@ -29,12 +30,12 @@ TEMPLATES = {"rte": 10, "cb": 15, "anli_r1": 15, "anli_r2": 15, "anli_r3": 15, "
 TEMPLATES |= {"winogrande": 5, "copa": 12, "story_cloze": 5, "hellaswag": 4, "wic": 10}
 
 
-def assert_direct_read_equals_get_dataset(reader, settings, vocabulary):
+def assert_direct_read_equals_get_dataset(format, settings, vocabulary):
     """Returns the number of tasks that it compared."""
     zsg_jax.tasks.configure(data_dir=settings.data_dir, vocabulary=vocabulary, limit=settings.limit)
-    lengths = {"inputs": reader.max_input, "targets": reader.max_target}
+    lengths = {"inputs": format.max_input, "targets": format.max_target}
     try:
-        tasks = prepare(settings, ModelSettings(), lambda: reader, Observer()).tasks
+        tasks = prepare_tasks(select(settings).tasks, format, Observer())
         for task in tasks:
             rows = seqio.get_mixture_or_task(task.name).get_dataset(
                 lengths, "validation", shuffle=False
@@ -49,7 +50,9 @@ def assert_direct_read_equals_get_dataset(reader, settings, vocabulary):
                 )
                 for row in rows.as_numpy_iterator()
             ]
-            requests = ((prompt, reader.cut(request)) for prompt, (request,) in task.items)
+            requests = (
+                (prompt, format.cut(request)[0]) for prompt, (request,) in tasks[task].items
+            )
             direct = [
                 (number, at, request.input, option, at == prompt.gold, 1)
                 for number, (prompt, request) in enumerate(requests)
@@ -80,7 +83,7 @@ def test_all_116_tasks_are_registered_in_both_forms_under_the_papers_names():
 
 
 def test_the_direct_read_gives_seqios_tokens_cut_alike(own_data, t5_folder, spiece):
-    reader = zsg_jax.load(
+    format = zsg_jax.load(
         t5_folder, input_eos=False, max_input_tokens=24, max_target_tokens=6
     ).format
     settings = TaskSettings(
@@ -94,7 +97,7 @@ def test_the_direct_read_gives_seqios_tokens_cut_alike(own_data, t5_folder, spie
         ],
         data_dir=own_data,
     )
-    assert assert_direct_read_equals_get_dataset(reader, settings, spiece) == 9
+    assert assert_direct_read_equals_get_dataset(format, settings, spiece) == 9
 
 
 def test_the_form_with_a_row_for_each_example(own_data, spiece, t5_scorer):

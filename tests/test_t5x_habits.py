@@ -10,9 +10,10 @@ import tiny
 from conftest import read_lines, results_of
 
 import zsg_jax.tasks
-from zsg_jax.scoring.t5.runner import T5Runner
+from zsg_jax.cli.commands import COMMANDS
+from zsg_jax.scoring.encoder_decoder import EncoderDecoderEngine
 from zsg_jax.settings import ModelSettings, RunSettings, TaskSettings
-from zsg_jax.settings.configuration import EVALUATION, Configuration
+from zsg_jax.settings.configuration import Configuration
 
 # After zsg_jax.tasks, which keeps TensorFlow quiet.
 import seqio  # isort: skip
@@ -95,7 +96,7 @@ utils.RestoreCheckpointConfig:
 @pytest.fixture(scope="module")
 def project(tmp_path_factory, spiece):
     folder = tmp_path_factory.mktemp("project")
-    (folder / "my_tasks.py").write_text(MODULE.format(spiece=str(spiece)))
+    (folder / "project_tasks.py").write_text(MODULE.format(spiece=str(spiece)))
     (folder / "run.gin").write_text(GIN.format(spiece=str(spiece)))
     for step, seed in ((1000, 1), (2000, 0)):
         formats.write_t5x(folder / f"model/checkpoint_{step}", tiny.t5(seed=seed)[1])
@@ -105,9 +106,9 @@ def project(tmp_path_factory, spiece):
 @pytest.fixture
 def encoded_inputs(monkeypatch):
     """Every input that reaches the encoder."""
-    seen, schedule = [], T5Runner.schedule
+    seen, schedule = [], EncoderDecoderEngine.schedule
     monkeypatch.setattr(
-        T5Runner,
+        EncoderDecoderEngine,
         "schedule",
         lambda self, requests: seen.extend(r.input for r in requests) or schedule(self, requests),
     )
@@ -120,7 +121,9 @@ def test_t5xs_gin_is_read_as_data(project, spiece):
         "MIXTURE_OR_TASK_NAME='t'",
         "TASK_FEATURE_LENGTHS={'inputs': 512, 'targets': 8}",
     ]
-    chosen = Configuration(EVALUATION, {"gin_file": project / "run.gin", "gin_bindings": bindings})
+    chosen = Configuration(
+        COMMANDS["eval"].settings, {"gin_file": project / "run.gin", "gin_bindings": bindings}
+    )
     assert chosen[ModelSettings] == ModelSettings(
         model="gs://b/m", vocabulary=spiece, mesh="model=1", max_input_tokens=512,
         max_target_tokens=8, activation="gelu_tanh",
@@ -137,7 +140,9 @@ def test_t5xs_gin_is_read_as_data(project, spiece):
 
 
 def test_t5xs_training_macros_are_not_taken_for_slips():
-    chosen = Configuration(EVALUATION, {"gin_bindings": ["BATCH_SIZE=32", "MODEL_DIR='m'"]})
+    chosen = Configuration(
+        COMMANDS["eval"].settings, {"gin_bindings": ["BATCH_SIZE=32", "MODEL_DIR='m'"]}
+    )
     assert chosen.notes == ["Ignored gin bindings: BATCH_SIZE, MODEL_DIR."]
 
 
@@ -153,7 +158,7 @@ def test_a_t5x_command_sweeps_a_users_tasks(
     macros = {
         "CHECKPOINT_PATH": "model",
         "MIXTURE_OR_TASK_NAME": "mine",
-        "MIXTURE_OR_TASK_MODULE": "my_tasks",
+        "MIXTURE_OR_TASK_MODULE": "project_tasks",
         "EVAL_OUTPUT_DIR": str(tmp_path),
     }
     zsg(
@@ -201,7 +206,7 @@ def test_a_t5x_command_sweeps_a_users_tasks(
 
 
 def test_a_sweep_compiles_once_and_writes_accuracy_in_percent(project, spiece, task_file, tmp_path):
-    from zsg_jax.scoring.t5 import steps
+    from zsg_jax.scoring import encoder_decoder as steps
 
     flags = {"tasks": task_file, "vocabulary": spiece, "out": "run", "quiet": True}
     zsg_jax.evaluate(project / "model/checkpoint_1000", **flags)
@@ -241,15 +246,13 @@ def test_seqios_evaluator_agrees_with_zsg_eval(
     run = zsg_jax.evaluate(t5_folder, "some_of_cb", data_dir=own_data, input_eos=False, quiet=True)
     for template, entry in run["datasets"]["cb"]["templates"].items():
         assert metrics.result()[entry["task"]]["accuracy"] == pytest.approx(100 * entry["accuracy"])
-        scores = np.concatenate(
-            [record["log_likelihoods"] for record in run.scores("cb", template)]
-        )
+        scores = np.concatenate([record.log_likelihoods for record in run.scores("cb", template)])
         np.testing.assert_allclose(*outputs[entry["task"]].values(), scores, atol=1e-4)
     (predictions,) = outputs[names[2]].values()
     expected = t5_scorer.generate(
-        [record["input"] for record in run.scores("cb", "can we infer")], 8
+        [record.prompt.input for record in run.scores("cb", "can we infer")], 8
     )
-    assert list(map(t5_scorer.source.vocabulary.decode, predictions)) == expected
+    assert list(map(t5_scorer.format.vocabulary.decode, predictions)) == expected
 
 
 @pytest.mark.parametrize(

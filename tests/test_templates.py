@@ -5,10 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from zsg_jax import ZsgError
+from zsg_jax.records import Row
 from zsg_jax.text.documents import read_json, read_yaml
-from zsg_jax.text.prompts import Row
-from zsg_jax.text.template_files import read_templates
-from zsg_jax.text.templates import Template
+from zsg_jax.text.templates import Template, read_templates
 
 texts = st.text("ab |{}%<&\n'\"é", min_size=1, max_size=20).map(lambda text: f"x{text}y")
 

@@ -7,17 +7,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conftest import finish, read_lines, start, write_lines
+import tiny
+from conftest import EXPECTED, finish, read_lines, start, write_lines
 
 import zsg_jax
 from zsg_jax.models.attention import product
-from zsg_jax.models.gpt2 import positions_and_types
-from zsg_jax.observer import Observer
+from zsg_jax.models.gpt2 import Gpt2
+from zsg_jax.pipeline.scorer import Scorer
+from zsg_jax.records import Prompt, Request
+from zsg_jax.scoring.causal import CausalEngine
+from zsg_jax.scoring.packing import Capacity
 from zsg_jax.settings import TrainSettings
-from zsg_jax.text.questions import NONE_OF_THE_ABOVE, as_prompt, question, wordings
-from zsg_jax.training.corpus import Corpus
-from zsg_jax.training.sampler import Sampler
-from zsg_jax.training.trainer import Trainer
+from zsg_jax.text.questions import NONE_OF_THE_ABOVE, as_prompt, question, split_prompt, wordings
+from zsg_jax.training import steps
+from zsg_jax.training.batches import batches
+from zsg_jax.training.questions import Corpus, Sampler
+from zsg_jax.training.steps import make_optimiser
 
 
 @pytest.fixture(scope="module")
@@ -48,10 +53,16 @@ def trained(flags, tmp_path_factory):
     return folder, zsg_jax.train(**flags, out=folder, quiet=True)
 
 
+class Asked:
+    def __init__(self, prompt):
+        self.question, self.text = split_prompt(prompt.input, ())
+        self.choices, self.answer = prompt.options, prompt.options[prompt.gold]
+
+
 def test_the_samplers_rates_are_the_papers(corpus):
     settings = TrainSettings(corpus=corpus, held_out=20)
     sampler = Sampler(Corpus(settings), settings)
-    examples = [sampler.example(n) for n in range(14_000)]
+    examples = [Asked(sampler.prompt(n)) for n in range(14_000)]
     counts = Counter(len(example.choices) for example in examples)
     assert sorted(counts) == list(range(2, 16)) and all(
         abs(n - 1000) < 110 for n in counts.values()
@@ -72,27 +83,27 @@ def test_the_samplers_rates_are_the_papers(corpus):
         assert len(set(example.choices)) == len(example.choices)
     assert len({e.question.partition('"')[0] for e in examples}) == len(wordings()) == 26
     assert len({e.text for e in examples[:280]}) == 280
-    held_out = {title for example in sampler.held_out() for title in example.choices}
+    held_out = {title for example in sampler.held_out() for title in example.options}
     assert len(held_out) == 20 and not held_out & {title for e in examples for title in e.choices}
 
 
 def test_the_trained_model_uses_the_papers_layout_without_being_told(trained):
     scorer = zsg_jax.load(trained[0])
-    encode, asked = scorer.source.vocabulary.encode, question("Which?", ["a", "b c"])
+    encode, asked = scorer.format.vocabulary.encode, question("Which?", ["a", "b c"])
     assert asked == 'Which? " a " , " b c "'
-    request = scorer.format.cut(
-        scorer.format.tokenise(as_prompt(asked, "Two\nlines"), ["a", "b c"])
-    )
+    request = scorer.format.request(Prompt(as_prompt(asked, "Two\nlines"), ("a", "b c")))
     assert request == (
         (384, *encode(asked), 0, 385, *encode("Two\nlines"), 0, 386),
         ((*encode(" a"), 0), (*encode(" b c"), 0)),
     )
-    positions, types = positions_and_types(scorer.config, (384, 7, 0, 385, 8, 0, 386, 9, 0))
+    positions, types = scorer.engine.model.config.positions_and_types(
+        (384, 7, 0, 385, 8, 0, 386, 9, 0)
+    )
     assert (positions.tolist(), types.tolist()) == (
         [0, 1, 2, 3, 4, 5, 512, 513, 514],
         [0, 0, 0, 1, 1, 1, 2, 2, 2],
     )
-    long = scorer.format.cut(scorer.format.tokenise(as_prompt(asked, "ab " * 900), ["a", "b c"]))
+    long = scorer.format.request(Prompt(as_prompt(asked, "ab " * 900), ("a", "b c")))
     assert len(long.input) + len(long.options[1]) == 512 and long.input[-2:] == (0, 386)
     assert long.input[: len(encode(asked)) + 3] == request.input[: len(encode(asked)) + 3]
 
@@ -104,30 +115,62 @@ def test_training_lowers_the_loss_and_its_model_runs_everywhere(trained, task_fi
         line["step"] for line in log if "title_accuracy" in line
     }
     assert zsg_jax.evaluate(folder, task_file, method="generate", quiet=True)["model"]["step"] == 12
-    assert zsg_jax.classify(["It was 5"], "the 5,the 6", model=folder, quiet=True).predictions[
-        0
-    ] in ("the 5", "the 6")
+    asked = as_prompt(question(wordings()[0], ["the 5", "the 6"]), "It was 5")
+    ((five, six),) = zsg_jax.load(folder).score([asked], [["the 5", "the 6"]])
+    (row,) = zsg_jax.classify(["It was 5"], "the 5,the 6", model=folder, quiet=True).rows
+    assert row["probability_the 5"] == pytest.approx(1 / (1 + np.exp(six - five)), abs=1e-4)
 
 
-def test_the_loss_is_what_the_scorer_gives_the_answers(flags, tmp_path):
-    """At a rate of zero the saved weights are those that the loss was taken with."""
-    settings = TrainSettings(
-        **flags
-        | {
-            "steps": 1,
-            "batch_size": 40,
-            "learning_rate": 0,
-            "dropout": 0,
-            "loss": "answer",
-            "out": tmp_path / "m",
-        }
+def titled_scorer(gpt2_scorer):
+    """The tiny GPT-2 with the markers, types and second positions that PyTorch was given."""
+    stock = gpt2_scorer.engine
+    config, weights = steps.segmented(stock.model)
+    markers, types, positions = tiny.title_tables()
+    weights["embedding"] = weights["embedding"].at[-3:].set(markers)
+    weights["positions"] = weights["positions"].at[512:].set(positions)
+    weights["types"] = jnp.asarray(types)
+    return Gpt2(config, "float32", scanned=False), weights, stock
+
+
+def test_a_title_models_scores_are_pytorchs(gpt2_scorer):
+    skeleton, weights, stock = titled_scorer(gpt2_scorer)
+    engine = CausalEngine(
+        steps.model_with(skeleton, weights, stock.mesh), stock.mesh, stock.capacity
     )
-    trainer = Trainer(settings, Observer())
-    requests, log = trainer.requests(1), trainer.run()
-    scores = zsg_jax.load(tmp_path / "m").score_ids(*zip(*requests, strict=True))
-    assert log[1]["loss"] == pytest.approx(
-        -np.sum(scores) / sum(len(r.options[0]) for r in requests), rel=1e-4
-    )
+    scores = Scorer(engine, gpt2_scorer.format).score_ids(*zip(*tiny.title_prompts(), strict=True))
+    np.testing.assert_allclose(scores, EXPECTED["titles"]["scores"], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("loss", ["sequence", "answer"])
+def test_the_loss_is_pytorchs(gpt2_scorer, loss):
+    skeleton, weights, stock = titled_scorer(gpt2_scorer)
+    settings = TrainSettings(loss=loss)
+    requests = [Request(tuple(ids), (tuple(options[0]),)) for ids, options in tiny.title_prompts()]
+    accumulate, _ = steps.make_steps(skeleton, make_optimiser(settings), 0, stock.mesh)
+    total = jax.tree.map(jnp.zeros_like, (jnp.float32(0), weights))
+    # Rows so short that the update takes several batches.
+    for batch in batches(requests, 64, skeleton.config, settings, Capacity(1, 64, 64, 64)):
+        total = accumulate(weights, batch, jax.random.key(0), total)
+    assert float(total[0]) == pytest.approx(EXPECTED["titles"][f"{loss}_loss"], abs=1e-4)
+
+
+def test_the_rate_warms_up_then_follows_a_cosine_and_only_matrices_decay():
+    """Without a gradient, a step is the rate times the decay times the weight."""
+    settings = TrainSettings(steps=6, warmup=0.34, learning_rate=0.3, weight_decay=0.5)
+    weights = {name: jnp.ones(1) for name in ("up.kernel", "embedding", "up.bias", "norm.scale")}
+    optimiser, changes = make_optimiser(settings), []
+    state = optimiser.init(weights)
+    for _ in range(6):
+        change, state = optimiser.update(jax.tree.map(jnp.zeros_like, weights), state, weights)
+        changes.append({name: -float(each[0]) / 0.5 for name, each in change.items()})
+    # Two steps of warm-up, then 0.15 (1 + cos(k pi / 4)).
+    rates = [0.1, 0.2, 0.3, 0.256066, 0.15, 0.043934]
+    for name, expected in zip(weights, (rates, rates, [0] * 6, [0] * 6), strict=True):
+        assert [change[name] for change in changes] == pytest.approx(expected, abs=1e-6)
+
+
+def test_python_takes_the_commands_cluster_flags(flags, trained):
+    assert zsg_jax.train(**flags, out=trained[0], distributed=False, quiet=True) == trained[1]
 
 
 def test_resuming_is_exact_and_other_settings_are_refused(trained, flags, tmp_path):
@@ -135,7 +178,7 @@ def test_resuming_is_exact_and_other_settings_are_refused(trained, flags, tmp_pa
     shutil.rmtree(folder / "checkpoint_12")
     assert zsg_jax.train(**flags, out=folder, quiet=True) == trained[1]
     resumed, unbroken = (
-        jax.tree.leaves(zsg_jax.load(each).engine.runner.model) for each in (folder, trained[0])
+        jax.tree.leaves(zsg_jax.load(each).engine.model) for each in (folder, trained[0])
     )
     assert all((a == b).all() for a, b in zip(resumed, unbroken, strict=True))
     with pytest.raises(zsg_jax.ZsgError, match=r"another training \(batch_size was 2"):

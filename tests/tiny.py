@@ -93,6 +93,22 @@ def id_prompts():
     ]
 
 
+def title_tables():
+    """What title training adds: three markers, three types, and the answer's positions."""
+    draws = np.random.RandomState(3)
+    return [draws.normal(0, 0.2, (rows, 32)).astype(np.float32) for rows in (3, 3, 512)]
+
+
+def title_prompts():
+    """A question and a text between their markers, and two answers."""
+    draws = np.random.RandomState(8)
+
+    def ids(length):
+        return [*draws.randint(1, VOCABULARY_SIZE, length).tolist(), 0]
+
+    return [([384, *ids(n), 385, *ids(2 * n), 386], [ids(3), ids(1)]) for n in (2, 9, 14, 16)]
+
+
 def demo_sentences():
     lines = (
         line

@@ -5,20 +5,29 @@ The keywords of each function are the flags of its command, with underscores for
 
 from __future__ import annotations
 
+import dataclasses
 import os
+from argparse import Namespace
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from zsg_jax.errors import ZsgError
+from zsg_jax.settings import (
+    ClassifySettings,
+    ModelSettings,
+    RunSettings,
+    TaskSettings,
+    TrainSettings,
+)
+from zsg_jax.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from zsg_jax.cli.commands import Call
     from zsg_jax.jobs.classification import Classified
-    from zsg_jax.observer import Observer
+    from zsg_jax.pipeline.scorer import Scorer
     from zsg_jax.results.run_folder import Run
-    from zsg_jax.scoring.scorer import Scorer
-    from zsg_jax.settings.configuration import Configuration
 
-__version__ = "0.1.0"
 __all__ = ["ZsgError", "classify", "compare", "evaluate", "load", "read_run", "report", "train"]
 
 _Path = str | os.PathLike[str]
@@ -26,13 +35,10 @@ _Path = str | os.PathLike[str]
 
 def load(model: _Path | None = None, **flags: Any) -> Scorer:
     """A scorer for a hub id, a folder or a gs:// path."""
-    from zsg_jax.checkpoints.source import find_models
-    from zsg_jax.scoring.scorer import Scorer
-    from zsg_jax.settings import ModelSettings
-    from zsg_jax.settings.configuration import Configuration
+    from zsg_jax.loading import load, source
 
-    settings = Configuration([ModelSettings], {"model": model, **flags})[ModelSettings]
-    return Scorer(find_models(settings)[-1])
+    with _called("score", {"model": model, **flags}, quiet=True) as call:
+        return load.load(source.find_models(call.settings[ModelSettings])[-1])
 
 
 def evaluate(
@@ -43,12 +49,12 @@ def evaluate(
     **flags: Any,
 ) -> Run:
     """`zsg eval`. The run reads like its `results.json`, and has `to_frame()`."""
-    from zsg_jax.settings.configuration import EVALUATION
+    with _called("eval", {"model": model, "tasks": tasks, **flags}, quiet) as call:
+        from zsg_jax.jobs.evaluation import Evaluation
 
-    configuration, observer = _begin(EVALUATION, {"model": model, "tasks": tasks, **flags}, quiet)
-    from zsg_jax.jobs import evaluation
-
-    return evaluation.evaluate(configuration, observer)
+        given = call.settings
+        settings = given[ModelSettings], given[TaskSettings], given[RunSettings]
+        return Evaluation(*settings, call.observer).run()
 
 
 def classify(
@@ -56,19 +62,18 @@ def classify(
 ) -> Classified:
     """`zsg classify`, for a file or a list of texts."""
     from zsg_jax.jobs import classification
-    from zsg_jax.settings import ClassifySettings, ModelSettings
 
-    chosen, observer = _begin([ClassifySettings, ModelSettings], {"labels": labels, **flags}, quiet)
-    return classification.classify(texts, chosen[ClassifySettings], chosen[ModelSettings], observer)
+    with _called("classify", {"labels": labels, **flags}, quiet) as call:
+        settings = call.settings[ClassifySettings], call.settings[ModelSettings]
+        return classification.classify(texts, *settings, call.observer)
 
 
-def train(*, quiet: bool = False, **flags: Any) -> list[dict[str, Any]]:
+def train(*, quiet: bool = False, **flags: Any) -> list[dict[str, float]]:
     """`zsg train`. Returns the log, a dict for each step."""
-    from zsg_jax.settings import TrainSettings
     from zsg_jax.training.trainer import Trainer
 
-    configuration, observer = _begin([TrainSettings], flags, quiet)
-    return Trainer(configuration[TrainSettings], observer).run()
+    with _called("train", flags, quiet) as call:
+        return [line.saved() for line in Trainer(call.settings[TrainSettings], call.observer).run()]
 
 
 def read_run(path: _Path) -> Run:
@@ -82,7 +87,7 @@ def compare(a: Run | _Path, b: Run | _Path) -> dict[str, Any]:
     """What `zsg compare --json` prints."""
     from zsg_jax.results.comparison import compare_runs
 
-    return compare_runs(_as_run(a), _as_run(b))
+    return dataclasses.asdict(compare_runs(_as_run(a), _as_run(b)))
 
 
 def report(*runs: Run | _Path, out: _Path) -> None:
@@ -97,15 +102,7 @@ def _as_run(run: Run | _Path) -> Run:
     return read_run(run) if isinstance(run, str | os.PathLike) else run
 
 
-def _begin(
-    kinds: Sequence[Any], flags: dict[str, Any], quiet: bool
-) -> tuple[Configuration, Observer]:
-    from zsg_jax.cli.terminal import Terminal
-    from zsg_jax.observer import Observer
-    from zsg_jax.settings.configuration import Configuration
+def _called(name: str, keywords: dict[str, Any], quiet: bool) -> AbstractContextManager[Call]:
+    from zsg_jax.cli.commands import COMMANDS
 
-    configuration = Configuration(kinds, flags)
-    observer = Observer() if quiet else Terminal()
-    for note in configuration.notes:
-        observer.note(note)
-    return configuration, observer
+    return COMMANDS[name].called(keywords, Namespace(), quiet=quiet)

@@ -2,7 +2,8 @@
 
 import contextlib
 import difflib
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 
 
 class ZsgError(Exception):
@@ -15,7 +16,12 @@ def located(place: str) -> Iterator[None]:
     try:
         yield
     except ZsgError as error:
-        raise ZsgError(f"{place}: {str(error).removesuffix('.')}.".replace("?.", "?")) from error
+        raise at_place(place, error) from error
+
+
+def at_place(place: str, error: ZsgError) -> ZsgError:
+    cause = str(error)
+    return ZsgError(f"{place}: {cause}" if cause.endswith((".", "?")) else f"{place}: {cause}.")
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
@@ -25,6 +31,15 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
 
 
+def refuse_unknown(names: Iterable[str], known: Collection[str], complaint: str) -> None:
+    if unknown := sorted(set(names).difference(known)):
+        raise ZsgError(f"{complaint} {unknown[0]!r}.{did_you_mean(unknown[0], known)}")
+
+
+def first_repeated(names: Iterable[str]) -> str | None:
+    return next((name for name, count in Counter(names).items() if count > 1), None)
+
+
 def counted(number: int, noun: str) -> str:
     """As in "1 row" and "2,000 rows"."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

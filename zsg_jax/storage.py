@@ -15,17 +15,23 @@ from zsg_jax.errors import ZsgError
 # Left alone, epath imports TensorFlow to reach a bucket.
 os.environ.setdefault("EPATH_USE_TF", "false")
 
-from etils import epath
-
 STANDARD_OUTPUT = "-"
+STANDARD_OUTPUTS = (STANDARD_OUTPUT, "/dev/stdout")
 
 
 def as_path(name: str | os.PathLike[str]) -> Path:
+    from etils import epath
+
     return epath.Path(os.path.expanduser(name))  # type: ignore[return-value]
 
 
 def is_remote(path: str | os.PathLike[str]) -> bool:
     return "://" in os.fspath(path)
+
+
+def is_stream(path: Path) -> bool:
+    """Standard output, a pipe or a device, which can be written but not replaced."""
+    return str(path) in STANDARD_OUTPUTS or (os.path.exists(path) and not os.path.isfile(path))
 
 
 def absolute(name: str | os.PathLike[str]) -> str:
@@ -68,13 +74,13 @@ def read_range(path: Path, start: int, length: int) -> bytes:
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once it is complete, and never before."""
-    if str(path) in (STANDARD_OUTPUT, "/dev/stdout"):
+    if str(path) in STANDARD_OUTPUTS:
         yield sys.stdout.buffer
         sys.stdout.flush()
         return
     try:
-        # A bucket shows no object until its upload ends, and a pipe cannot be replaced.
-        direct = is_remote(path) or (os.path.exists(path) and not os.path.isfile(path))
+        # A bucket shows no object until its upload ends.
+        direct = is_remote(path) or is_stream(path)
         with _uploading(path) if direct else _renaming(Path(path).resolve()) as file:
             yield file
     except OSError as error:

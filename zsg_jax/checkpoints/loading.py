@@ -14,7 +14,7 @@ from zsg_jax.errors import ZsgError, counted
 from zsg_jax.models.layers import without_block
 from zsg_jax.models.weights import Model, named_weights, with_values
 
-READERS = 8
+THREADS = 8
 
 
 def load_weights(model: Model, checkpoint: Checkpoint, mesh: Mesh) -> Model:
@@ -25,7 +25,7 @@ def load_weights(model: Model, checkpoint: Checkpoint, mesh: Mesh) -> Model:
     def load(name: str, wanted: jax.ShapeDtypeStruct) -> jax.Array:
         @functools.cache  # Devices along the data axis hold the same slice.
         def read(spans: tuple[range, ...]) -> np.ndarray:
-            return _read_block(tensors_of[name], axes_of[name], spans, wanted.dtype, readers)
+            return _read_block(tensors_of[name], axes_of[name], spans, wanted.dtype, threads)
 
         def slice_at(index: Index | None) -> np.ndarray:
             assert index is not None
@@ -35,7 +35,7 @@ def load_weights(model: Model, checkpoint: Checkpoint, mesh: Mesh) -> Model:
         read.cache_clear()
         return array.block_until_ready()
 
-    with ThreadPoolExecutor(READERS) as readers:
+    with ThreadPoolExecutor(THREADS) as threads:
         return with_values(model, mesh, load)
 
 
@@ -79,7 +79,7 @@ def _read_block(
     axes: Sequence[str],
     spans: Sequence[range],
     dtype: np.dtype,
-    readers: ThreadPoolExecutor,
+    threads: ThreadPoolExecutor,
 ) -> np.ndarray:
     block = _aligned_empty([len(span) for span in spans], dtype)
     span_of = dict(zip(axes, spans, strict=True))
@@ -93,7 +93,7 @@ def _read_block(
         values = tensor.read(index)
         target.reshape(values.shape)[...] = values
 
-    list(readers.map(fill, by_layer, layers))
+    list(threads.map(fill, by_layer, layers))
     return block
 
 

@@ -45,9 +45,9 @@ def read_tensors(prefix: Path) -> dict[str, StoredTensor]:
             raise ZsgError(f"Cannot read {prefix}. Was all of it copied? ({error})") from error
 
     def read(name: str, index: Index) -> np.ndarray:
-        # TensorFlow's reader has no slices. One for each call, as they are not for threads.
-        reader = guarded(tf.train.load_checkpoint, str(prefix))
-        return np.asarray(guarded(reader.get_tensor, name))[index]
+        # TensorFlow reads no slices. It is opened for each call, as threads cannot share it.
+        opened = guarded(tf.train.load_checkpoint, str(prefix))
+        return np.asarray(guarded(opened.get_tensor, name))[index]
 
     return {
         _t5x_name(name): StoredTensor(tuple(shape), partial(read, name))

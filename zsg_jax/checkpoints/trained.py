@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +23,19 @@ def is_trained(folder: Path) -> bool:
 
 
 def write_description(
-    folder: Path, config: Gpt2Config, tokenizer: str, training: dict[str, Any]
+    folder: Path, config: Gpt2Config, tokenizer: str, training: Mapping[str, object]
 ) -> None:
     description = {"format": FORMAT, "config": dataclasses.asdict(config), "training": training}
     write_bytes(folder / DESCRIPTION, json.dumps(description, indent=1).encode())
     write_bytes(folder / "tokenizer.json", tokenizer.encode())
 
 
-def read_description(folder: Path) -> dict[str, Any]:
+def read_training(folder: Path) -> Mapping[str, object]:
+    """The settings that the model was trained with."""
+    return dict(_read_description(folder)["training"])
+
+
+def _read_description(folder: Path) -> dict[str, Any]:
     description = read_json_object(folder / DESCRIPTION)
     if description.get("format") != FORMAT:
         raise ZsgError(
@@ -39,7 +45,7 @@ def read_description(folder: Path) -> dict[str, Any]:
 
 
 def read_checkpoint(step_folder: Path) -> Checkpoint:
-    config = Gpt2Config(**read_description(step_folder.parent)["config"])
+    config = Gpt2Config(**_read_description(step_folder.parent)["config"])
     tensors = {}
     for path, tensor in t5x.read_tensors(step_folder).items():
         name, layer = without_block(path.replace("/", "."), tensor.shape)

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-import sentencepiece
-
 from zsg_jax.errors import ZsgError
 from zsg_jax.storage import as_path, read_bytes
 from zsg_jax.text.documents import read_json_object
@@ -18,19 +16,44 @@ END_OF_TEXT = "<|endoftext|>"
 
 class Vocabulary(Protocol):
     size: int
-    end_id: int
     unknown_id: int | None
+    # Empty where the model has no vocabulary.
     fingerprint: str
+
+    @property
+    def end_id(self) -> int: ...
 
     def encode(self, text: str) -> list[int]: ...
     def decode(self, ids: Sequence[int]) -> str: ...
     def piece(self, token_id: int) -> str: ...
 
 
+class NoVocabularyError(ZsgError):
+    """It is no prompt's fault."""
+
+
+class NoVocabulary:
+    """A model without one still takes token ids. Any use of text says why there is none."""
+
+    size, fingerprint = 0, ""
+    unknown_id: int | None = None
+
+    def __init__(self, reason: str):
+        self.reason = reason
+
+    def _refuse(self, *_: object) -> Any:
+        raise NoVocabularyError(self.reason)
+
+    encode = decode = piece = _refuse
+    end_id = property(_refuse)
+
+
 class SentencePieces:
     end_id = 1
 
     def __init__(self, model: bytes):
+        import sentencepiece
+
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
         self.size: int = self._processor.vocab_size()
         self.unknown_id: int | None = self._processor.unk_id()

@@ -1,187 +1,297 @@
-"""A function for each command. Each takes the flags, calls a job and shows what it found."""
+"""The commands. Each calls a job, which is imported only then, and shows what it found."""
 
+import contextlib
 import dataclasses
 import json
 import shlex
-from collections.abc import Iterator
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from zsg_jax.cli import views
-from zsg_jax.cli.arguments import COMMANDS
 from zsg_jax.cli.terminal import Terminal, say, show_table
 from zsg_jax.errors import ZsgError
 from zsg_jax.observer import Observer
-from zsg_jax.results.run_folder import REPORT, read_run
 from zsg_jax.settings import (
     ClassifySettings,
     ClusterSettings,
     ModelSettings,
+    RunSettings,
     TaskSettings,
     TrainSettings,
 )
 from zsg_jax.settings.configuration import Configuration
+from zsg_jax.settings.values import Settings
 from zsg_jax.storage import STANDARD_OUTPUT, as_path
 
-Flags = dict[str, Any]
+
+class Argument:
+    """One that is no setting, as argparse takes it."""
+
+    def __init__(self, name: str, **options: Any):
+        self.name, self.options = name, options
 
 
-def run_eval(flags: Flags) -> None:
-    configuration = _configuration("eval", flags)
-    observer = _joined(configuration)
-    from zsg_jax.jobs.evaluation import evaluate
-
-    run = evaluate(configuration, observer)
-    if isinstance(observer, Terminal):
-        say()
-        views.show_runs([run])
-        views.show_missing(run["missing"], len(run["datasets"]))
-        say(f"\nSaved in {run.folder}. Open {run.folder / REPORT} for the details.")
-        if not configuration.is_set("tasks"):
-            command = shlex.join(
-                ["zsg", "eval", *_model_flags(configuration), "--tasks", "t0_eval"]
-            )
-            say(f"\nThat was the small built-in suite. The real one is:\n  {command}")
+@dataclass(frozen=True)
+class Call:
+    settings: Configuration
+    arguments: Namespace
+    # Of several processes, only the first speaks.
+    observer: Observer
+    speaks: bool
 
 
-def _model_flags(configuration: Configuration) -> Iterator[str]:
-    """The flags that load the same model again."""
-    for name, value in dataclasses.asdict(configuration[ModelSettings]).items():
-        if name == "model" or (configuration.is_set(name) and isinstance(value, str | int)):
-            yield from (f"--{name.replace('_', '-')}", str(value))
+@dataclass(frozen=True)
+class Command:
+    name: str
+    summary: str
+    settings: tuple[type[Settings], ...]
+    arguments: tuple[Argument, ...]
+    run: Callable[[Call], None]
+
+    @property
+    def resumes(self) -> bool:
+        """The long jobs do, and those also run in several processes."""
+        return ClusterSettings in self.settings
+
+    @contextlib.contextmanager
+    def called(
+        self, flags: Mapping[str, object], arguments: Namespace, *, quiet: bool = False
+    ) -> Iterator[Call]:
+        """What the command line and Python both do around a job."""
+        settings = Configuration(self.settings, flags)
+        with contextlib.ExitStack() as stack:
+            if self.resumes:
+                from zsg_jax.scoring import cluster
+
+                cluster.join(settings[ClusterSettings])
+                stack.enter_context(cluster.explaining_failures())
+                quiet = quiet or not cluster.is_leader()
+            observer = Observer() if quiet else Terminal()
+            for note in settings.notes:
+                observer.note(note)
+            yield Call(settings, arguments, observer, not quiet)
 
 
-def run_check(flags: Flags) -> None:
-    as_json, configuration = flags.pop("json"), _configuration("check", flags)
+COMMANDS: dict[str, Command] = {}
+JSON = Argument("--json", action="store_true", help="print JSON in place of a table")
+OUT = Argument("--out", metavar="FILE", default=STANDARD_OUTPUT, help="(default: standard output)")
+
+
+def command(name: str, *parts: type[Settings] | Argument) -> Callable[[Callable], None]:
+    """The function's docstring is the command's summary."""
+    settings = tuple(part for part in parts if not isinstance(part, Argument))
+    arguments = tuple(part for part in parts if isinstance(part, Argument))
+
+    def define(function: Callable[[Call], None]) -> None:
+        COMMANDS[name] = Command(name, function.__doc__ or "", settings, arguments, function)
+
+    return define
+
+
+@command("eval", ModelSettings, TaskSettings, RunSettings, ClusterSettings)
+def _eval(call: Call) -> None:
+    """evaluate a model: each data set's median over its templates"""
+    from zsg_jax.jobs.evaluation import Evaluation
+    from zsg_jax.results.run_folder import REPORT
+
+    given = call.settings
+    run = Evaluation(
+        given[ModelSettings], given[TaskSettings], given[RunSettings], call.observer
+    ).run()
+    if not call.speaks:
+        return
+    say()
+    views.show_runs([run])
+    views.show_missing(run.result.missing, len(run.result.datasets))
+    say(f"\nSaved in {run.folder}. Open {run.folder / REPORT} for the details.")
+    if not given.is_set("tasks"):
+        words = ["zsg", "eval"]
+        for name, value in vars(given[ModelSettings]).items():
+            if name == "model" or (given.is_set(name) and isinstance(value, str | int)):
+                words += [f"--{name.replace('_', '-')}", str(value)]
+        say("\nThat was the small built-in suite. The real one is:")
+        say(f"  {shlex.join(words)} --tasks t0_eval")
+
+
+@command("check", ModelSettings, TaskSettings, JSON)
+def _check(call: Call) -> None:
+    """render and tokenise every prompt, without loading weights"""
     from zsg_jax.jobs.inspection import check
 
-    checks, missing = check(configuration[TaskSettings], configuration[ModelSettings], Terminal())
-    if as_json:
-        print(json.dumps({"datasets": checks, "missing": missing}, indent=1))
+    found, missing = check(call.settings[TaskSettings], call.settings[ModelSettings], call.observer)
+    if call.arguments.json:
+        datasets = {name: dataset.as_json() for name, dataset in found.items()}
+        print(json.dumps({"datasets": datasets, "missing": missing}, indent=1))
     else:
-        views.show_checks(checks)
-        views.show_missing(missing, len(checks))
+        views.show_checks(found)
+        views.show_missing(missing, len(found))
 
 
-def run_plan(flags: Flags) -> None:
-    as_json = flags.pop("json")
-    slice_name = flags.pop("slice")
-    configuration = _configuration("plan", flags)
+@command(
+    "plan",
+    ModelSettings,
+    TaskSettings,
+    Argument(
+        "--slice", default="v5e-8", help="v4-N, v5e-N, v5p-N, v6e-N or h100-N (default: v5e-8)"
+    ),
+    JSON,
+)
+def _plan(call: Call) -> None:
+    """memory, work and time on a TPU slice or GPUs, without weights"""
     from zsg_jax.jobs.planning import plan
 
-    planned = plan(
-        slice_name, configuration[ModelSettings], configuration[TaskSettings], Terminal()
-    )
-    if as_json:
-        print(json.dumps(planned, indent=1))
+    given = call.settings
+    planned = plan(call.arguments.slice, given[ModelSettings], given[TaskSettings], call.observer)
+    if call.arguments.json:
+        print(json.dumps(dataclasses.asdict(planned), indent=1))
     else:
         views.show_plan(planned)
-        views.show_missing(planned["missing"], len(planned["datasets"]))
+        views.show_missing(planned.missing, len(planned.datasets))
 
 
-def run_tasks(flags: Flags) -> None:
-    configuration = _configuration("tasks", flags)
+@command("tasks", TaskSettings)
+def _tasks(call: Call) -> None:
+    """list the data sets, and which are on hand"""
     from zsg_jax.jobs import inspection
 
-    settings = configuration[TaskSettings]
-    if configuration.is_set("tasks"):
-        show_table(inspection.list_templates(settings))
+    if call.settings.is_set("tasks"):
+        show_table(inspection.list_templates(call.settings[TaskSettings]))
         return
-    rows, advice = inspection.list_datasets(settings)
+    rows, advice = inspection.list_datasets(call.settings[TaskSettings])
     show_table(rows)
-    say(
-        "\nAny suite or data set goes after --tasks. `zsg tasks --tasks cb` lists a set's "
-        "templates."
-    )
+    say("\nAny suite or data set goes after --tasks. `zsg tasks --tasks cb` lists its templates.")
     for name, how in advice.items():
         say(f"{name}: {how}")
 
 
-def run_prompts(flags: Flags) -> None:
-    out, configuration = flags.pop("out"), _configuration("prompts", flags)
+@command("prompts", TaskSettings, OUT)
+def _prompts(call: Call) -> None:
+    """write the tasks' prompts as JSON Lines"""
     from zsg_jax.jobs.inspection import write_prompts
 
-    count = write_prompts(configuration[TaskSettings], as_path(out), Terminal())
+    out = call.arguments.out
+    count = write_prompts(call.settings[TaskSettings], as_path(out), call.observer)
     if out != STANDARD_OUTPUT:
         say(f"Wrote {count:,} prompts to {out}.")
 
 
-def run_score(flags: Flags) -> None:
-    file = flags.pop("file")
-    out = flags.pop("out")
-    configuration = _configuration("score", flags)
-    observer = _joined(configuration)
+@command(
+    "score",
+    ModelSettings,
+    ClusterSettings,
+    Argument("file", help="JSON Lines with `input` and `options`"),
+    OUT,
+)
+def _score(call: Call) -> None:
+    """add log-likelihoods to a file of prompts"""
     from zsg_jax.jobs.file_scoring import score_file
 
-    count = score_file(as_path(file), as_path(out), configuration[ModelSettings], observer)
+    file, out = call.arguments.file, call.arguments.out
+    count = score_file(as_path(file), as_path(out), call.settings[ModelSettings], call.observer)
     if out != STANDARD_OUTPUT:
-        observer.note(f"Wrote the scores of {count:,} prompts to {out}.")
+        call.observer.note(f"Wrote the scores of {count:,} prompts to {out}.")
 
 
-def run_report(flags: Flags) -> None:
+@command(
+    "report",
+    Argument("runs", nargs="+", metavar="RUN"),
+    Argument(
+        "--out",
+        nargs="+",
+        metavar="FILE",
+        help=".html, .md, .tex, .csv, .svg, .pdf or .png (default: a page in the first run)",
+    ),
+)
+def _report(call: Call) -> None:
+    """write runs as a page, a table or a figure"""
     from zsg_jax.results.report import write_report
+    from zsg_jax.results.run_folder import REPORT, read_run
 
-    runs = list(map(read_run, flags["runs"]))
-    files = flags["out"] or [runs[0].folder / (REPORT if len(runs) == 1 else "side_by_side.html")]
+    runs = list(map(read_run, call.arguments.runs))
+    page = runs[0].folder / (REPORT if len(runs) == 1 else "side_by_side.html")
+    files = call.arguments.out or [page]
     for file in files:
         write_report(runs, as_path(file))
     views.show_runs(runs)
     say(f"\nWrote {', '.join(map(str, files))}.")
 
 
-def run_compare(flags: Flags) -> None:
+@command(
+    "compare",
+    Argument("a", metavar="RUN_A"),
+    Argument("b", metavar="RUN_B", help="differences are B minus A"),
+    JSON,
+)
+def _compare(call: Call) -> None:
+    """test whether two runs differ, paired by example"""
     from zsg_jax.results.comparison import compare_runs
+    from zsg_jax.results.run_folder import read_run
 
-    comparison = compare_runs(read_run(flags["a"]), read_run(flags["b"]))
-    if flags["json"]:
-        print(json.dumps(comparison))
+    comparison = compare_runs(read_run(call.arguments.a), read_run(call.arguments.b))
+    if call.arguments.json:
+        print(json.dumps(dataclasses.asdict(comparison)))
     else:
         views.show_comparison(comparison)
 
 
-def run_explain(flags: Flags) -> None:
-    from zsg_jax.jobs.explanation import explain
+@command(
+    "explain",
+    ModelSettings,
+    Argument("run", nargs="?", metavar="RUN", help="takes the example and the model from this run"),
+    Argument("--dataset", metavar="NAME", help="of the run (default: its first)"),
+    Argument("--template", metavar="NAME", help="of the data set (default: its first)"),
+    Argument("--row", type=int, metavar="N", help="as in the report (default: the first)"),
+    Argument("--input", metavar="TEXT", help="a prompt of your own, in place of a run"),
+    Argument("--options", nargs="+", metavar="TEXT", help="its options"),
+)
+def _explain(call: Call) -> None:
+    """show one example's tokens and their log-probabilities"""
+    from zsg_jax.jobs.explanation import explain, find_example, model_of
+    from zsg_jax.records import Prompt
+    from zsg_jax.results.run_folder import read_run
 
-    asked = {
-        name: flags.pop(name) for name in ("run", "dataset", "template", "row", "input", "options")
-    }
-    views.show_explanation(*explain(flags, Terminal(), **asked))
+    asked, model = call.arguments, call.settings[ModelSettings]
+    if bool(asked.run) == bool(asked.input and asked.options):
+        raise ZsgError("Give either a RUN, or --input and --options.")
+    if asked.run:
+        run = read_run(asked.run)
+        prompt = find_example(run, asked.dataset, asked.template, asked.row)
+        given = {name: value for name, value in vars(model).items() if call.settings.is_set(name)}
+        if "model" not in given:
+            model = dataclasses.replace(model_of(run), **given)
+    else:
+        prompt = Prompt(asked.input, tuple(asked.options))
+    views.show_explanation(explain(prompt, model, call.observer), has_gold=bool(asked.run))
 
 
-def run_classify(flags: Flags) -> None:
-    file, configuration = flags.pop("file"), _configuration("classify", flags)
-    settings = configuration[ClassifySettings]
-    if not (settings.labels and settings.out):
-        raise ZsgError('Give the classes and a file to write: --labels "a,b,c" --out labelled.csv')
+@command(
+    "classify",
+    ClassifySettings,
+    ModelSettings,
+    ClusterSettings,
+    Argument("file", help="a table, or a .txt of lines"),
+)
+def _classify(call: Call) -> None:
+    """label a file of texts with classes that you name"""
     from zsg_jax.jobs.classification import classify
 
-    classified = classify(file, settings, configuration[ModelSettings], Terminal())
-    say(f"Wrote {len(classified.rows):,} rows to {settings.out}.")
-    if classified.accuracy is not None:
-        say(
-            f"Accuracy: {classified.accuracy:.1%} of the {classified.graded:,} rows that have a "
-            "label."
-        )
+    settings = call.settings[ClassifySettings]
+    if not (settings.labels and settings.out):
+        raise ZsgError('Give the classes and a file to write: --labels "a,b,c" --out labelled.csv')
+    found = classify(call.arguments.file, settings, call.settings[ModelSettings], call.observer)
+    if call.speaks:
+        say(f"Wrote {len(found.rows):,} rows to {settings.out}.")
+    if call.speaks and found.accuracy is not None:
+        say(f"Accuracy: {found.accuracy:.1%} of the {found.graded:,} rows that have a label.")
 
 
-def run_train(flags: Flags) -> None:
-    configuration = _configuration("train", flags)
-    observer, settings = _joined(configuration), configuration[TrainSettings]
+@command("train", TrainSettings, ClusterSettings)
+def _train(call: Call) -> None:
+    """fine-tune GPT-2 to pick titles, as Puri and Catanzaro did"""
     from zsg_jax.training.trainer import Trainer
 
-    Trainer(settings, observer).run()
-    observer.note(f"The model is in {settings.out}. Give that folder as --model.")
-
-
-def _configuration(command: str, flags: Flags) -> Configuration:
-    configuration = Configuration(COMMANDS[command][1], flags)
-    for note in configuration.notes:
-        Terminal().note(note)
-    return configuration
-
-
-def _joined(configuration: Configuration) -> Observer:
-    """Of several processes, only the first speaks."""
-    from zsg_jax.scoring import cluster
-
-    cluster.join(configuration[ClusterSettings])
-    return Terminal() if cluster.is_leader() else Observer()
+    settings = call.settings[TrainSettings]
+    Trainer(settings, call.observer).run()
+    call.observer.note(f"The model is in {settings.out}. Give that folder as --model.")

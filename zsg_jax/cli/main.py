@@ -1,35 +1,34 @@
 """The `zsg` command: parses, runs, and turns every way of stopping into a line for the user."""
 
+import ctypes
+import gc
 import os
+import platform
 import signal
 import sys
 from collections.abc import Sequence
-from types import FrameType
 
-from zsg_jax.cli.allocator import tune_allocation
 from zsg_jax.cli.arguments import parse
+from zsg_jax.cli.terminal import printable
 from zsg_jax.errors import ZsgError
+
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 
 
 def run(arguments: Sequence[str]) -> int:
     """Returns the exit status."""
-    name, flags = parse(arguments)
+    command, flags, own = parse(arguments)
     try:
-        from zsg_jax.cli import commands
-
-        getattr(commands, f"run_{name}")(flags)
+        with command.called(flags, own) as call:
+            command.run(call)
     except (ZsgError, OSError) as error:
         if isinstance(error, BrokenPipeError) or isinstance(error.__cause__, BrokenPipeError):
-            return 0  # The reader, such as `head`, has had enough.
-        from zsg_jax.cli.terminal import printable
-
+            return 0  # The program at the pipe's end, such as `head`, has had enough.
         print(f"zsg: {printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        resumes = (
-            " The same command goes on from what was saved." if name in ("eval", "train") else ""
-        )
-        print(f"\nzsg: Stopped.{resumes}", file=sys.stderr)
+        advice = " The same command goes on from what was saved." if command.resumes else ""
+        print(f"\nzsg: Stopped.{advice}", file=sys.stderr)
         return 130
     return 0
 
@@ -39,7 +38,8 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    signal.signal(signal.SIGTERM, _stop)
+    # A pre-emption saves its scores on the way out, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = run(sys.argv[1:])
     if status:
         # A normal exit would wait for queued steps, and for processes that may never come.
@@ -48,6 +48,17 @@ def main() -> None:
         os._exit(status)
 
 
-def _stop(_: int, __: FrameType | None) -> None:
-    """A pre-emption saves its scores on the way out, as Ctrl-C does."""
-    raise KeyboardInterrupt
+def tune_allocation() -> None:
+    """Changes the whole process, so only the `zsg` command calls it, before any thread starts.
+
+    XLA on a CPU allocates its temporary arrays anew for each step. glibc hands large blocks back to
+    the kernel at once, and faulting their pages in again can take longer than the step itself.
+    """
+    # Prompts are millions of small tuples without cycles, among the libraries' many objects.
+    gc.set_threshold(100_000, 20, 20)
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        # Other arenas than the first take large blocks from the kernel whatever the settings.
+        mallopt(M_ARENA_MAX, 1)
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, -1)

@@ -7,11 +7,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from rich import box, progress
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from zsg_jax.observer import Observer
 
 # Without a terminal, as in a pod's log, progress is a line now and then.
@@ -27,6 +22,8 @@ def printable(text: str) -> str:
 
 class Terminal(Observer):
     def __init__(self) -> None:
+        from rich.console import Console  # Not before it is needed, to keep --help quick.
+
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
     def note(self, message: str) -> None:
@@ -34,6 +31,8 @@ class Terminal(Observer):
 
     @contextlib.contextmanager
     def progress(self, title: str, total: float | None) -> Iterator[Callable[[float], None]]:
+        from rich import progress
+
         if not (self._console.is_terminal or self._console.is_jupyter):
             yield self._logger(title, total or 1)
             return
@@ -80,6 +79,11 @@ def say(text: str = "") -> None:
 
 def show_table(rows: Sequence[Sequence[str]]) -> None:
     """The first row is the header. A column that is empty throughout is left out."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for header, *cells in columns:

@@ -1,46 +1,40 @@
 """What each command prints."""
 
-import itertools
+from __future__ import annotations
+
 import shutil
 import textwrap
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from zsg_jax.cli.terminal import say, show_table
 from zsg_jax.errors import counted
+from zsg_jax.records import first_best
 from zsg_jax.results import tables
 from zsg_jax.results.published import published_rows
-from zsg_jax.results.run_folder import Run
 from zsg_jax.results.tables import percent
 
+if TYPE_CHECKING:
+    from zsg_jax.jobs.explanation import Explanation
+    from zsg_jax.jobs.inspection import CheckedDataset
+    from zsg_jax.jobs.planning import Plan
+    from zsg_jax.results.comparison import Comparison
+    from zsg_jax.results.run_folder import Run
+
 FLIPS_SHOWN = 8
+LABELS_SHOWN = 15
 
 
 def show_runs(runs: Sequence[Run]) -> None:
-    if any(run["datasets"] for run in runs):
+    if tables.dataset_names(runs):
         _show_with_remarks(tables.median_rows(runs))
     for run, label in zip(runs, tables.labels_of(runs), strict=True):
         for line in tables.suite_lines(run):
             say(f"{label}, {line}." if len(runs) > 1 else f"{line}.")
-        for name, task in run["seqio_tasks"].items():
-            say(
-                f"{name}: "
-                + ", ".join(
-                    f"{metric} {value:.6g}" if isinstance(value, float) else f"{metric} {value}"
-                    for metric, value in task["metrics"].items()
-                )
-            )
-        if len(steps := run.steps()) > 1 and (names := list(run["datasets"])):
-            say()
-            medians = (
-                [
-                    str(step["model"]["step"]),
-                    *(percent(step["datasets"].get(n, {}).get("median")) for n in names),
-                ]
-                for step in steps
-            )
-            show_table([["Step", *names], *medians])
+        for name, task in run.result.seqio_tasks.items():
+            say(f"{name}: {', '.join(_metric_text(*metric) for metric in task.metrics.items())}")
+        _show_sweep(run)
     if published := published_rows(tables.dataset_names(runs)):
         say()
         show_table(published)
@@ -53,163 +47,129 @@ def show_missing(missing: Mapping[str, str], ran: int) -> None:
             say(f"  {name}: {advice}")
 
 
-def show_comparison(comparison: dict[str, Any]) -> None:
-    say(f"A: {comparison['a']}\nB: {comparison['b']}\n")
-    rows = [
-        [
-            "Data set",
-            "A",
-            "B",
-            "B - A",
-            "95% interval",
-            "p",
-            "Adjusted",
-            "Won/lost/drawn",
-            "Verdict",
-        ]
-    ]
-    for name, entry in comparison["datasets"].items():
-        verdict = (
-            "unclear"
-            if not entry["significant"]
-            else "B is better"
-            if entry["delta"] > 0
-            else "A is better"
+def show_comparison(comparison: Comparison) -> None:
+    say(f"A: {comparison.a}\nB: {comparison.b}\n")
+    header = "Data set", "A", "B", "B - A", "95% interval", "p", "Adjusted", "Won/lost/drawn"
+    rows = [[*header, "Verdict"]]
+    for name, entry in comparison.datasets.items():
+        medians = percent(entry.a), percent(entry.b), f"{100 * entry.delta:+.1f}"
+        test = (
+            tables.interval_text(entry.low, entry.high),
+            *map(_p_text, (entry.p, entry.p_adjusted)),
         )
-        difference = [
-            f"{100 * entry['delta']:+.1f}",
-            tables.interval_text(entry),
-            _p_text(entry["p"]),
-            _p_text(entry["p_adjusted"]),
-        ]
-        rows.append(
-            [
-                name,
-                percent(entry["a"]),
-                percent(entry["b"]),
-                *difference,
-                f"{entry['wins']}/{entry['losses']}/{entry['draws']}",
-                verdict,
-            ]
-        )
+        better = "B is better" if entry.delta > 0 else "A is better"
+        tally = f"{entry.wins}/{entry.losses}/{entry.draws}"
+        rows.append([name, *medians, *test, tally, better if entry.significant else "unclear"])
     show_table(rows)
     say("\nWon, lost and drawn count B's templates. Rows that flipped under most templates:")
-    for name, entry in comparison["datasets"].items():
-        say(f"  {name}: {_flips(entry, 'gained')}; {_flips(entry, 'lost')}")
-    for side in "ab":
-        if only := comparison[f"only_in_{side}"]:
-            say(f"Only in {side.upper()}: {', '.join(only)}")
-    if differing := comparison["settings_that_differ"]:
+    for name, entry in comparison.datasets.items():
+        gained = _flips((template.rows_gained for template in entry.templates.values()), "gained")
+        lost = _flips((template.rows_lost for template in entry.templates.values()), "lost")
+        say(f"  {name}: {gained}; {lost}")
+    for side, only in (("A", comparison.only_in_a), ("B", comparison.only_in_b)):
+        if only:
+            say(f"Only in {side}: {', '.join(only)}")
+    if differing := comparison.settings_that_differ.items():
         say()
-        show_table(
-            [["Differs", "A", "B"], *([name, str(a), str(b)] for name, (a, b) in differing.items())]
-        )
+        show_table([["Differs", "A", "B"], *([name, str(a), str(b)] for name, (a, b) in differing)])
 
 
-def show_checks(checks: dict[str, Any]) -> None:
-    for name, dataset in checks.items():
-        say(
-            f"\n{name}"
-            + (f" ({'; '.join(dataset['cautions'].values())})" if dataset["cautions"] else "")
-        )
+def show_checks(datasets: Mapping[str, CheckedDataset]) -> None:
+    for name, dataset in datasets.items():
+        cautions = "; ".join(dataset.cautions.values())
+        say(f"\n{name} ({cautions})" if cautions else f"\n{name}")
         rows = [["Template", "Rows", "Skipped", "Cut", "Unknown", "Same tokens", "Labels"]]
-        for template, found in dataset["templates"].items():
-            balance = "/".join(map(str, found["label_counts"][:15])) + "/..." * (
-                len(found["label_counts"]) > 15
-            )
-            counts = [str(found[key]) for key in ("n", "skipped", "cut")]
-            rows.append(
-                [
-                    template,
-                    *counts,
-                    f"{found['unknown_token_share']:.2%}",
-                    str(found["collapsed"]),
-                    balance,
-                ]
-            )
+        for template, found in dataset.templates.items():
+            labels = list(map(str, found.label_counts))
+            if len(labels) > LABELS_SHOWN:
+                labels[LABELS_SHOWN:] = ["..."]
+            counts = map(str, (found.n, found.skipped, found.cut))
+            tokens = f"{found.unknown_token_share:.2%}", str(found.collapsed)
+            rows.append([template, *counts, *tokens, "/".join(labels)])
         show_table(rows)
-        if example := dataset["example"]:
-            say(textwrap.indent(example["input"].strip()[:1200], "  > ", lambda _: True))
-            say(
-                f"  Options: {' | '.join(example['options']):.600}\n  Right: "
-                f"{example['options'][example['gold']]:.200}"
-            )
+        if example := dataset.example:
+            say(_quoted(example.input.strip()[:1200], "  > "))
+            say(f"  Options: {' | '.join(example.options):.600}")
+            say(f"  Right: {example.options[example.gold]:.200}")
 
 
-def show_plan(plan: dict[str, Any]) -> None:
-    def gigabytes(key: str) -> str:
-        return f"{plan[key] / 1e9:.2f} GB"
-
-    minutes = plan["seconds"] / 60
-    say(f"Slice:    {plan['slice']}, {counted(plan['chips'], 'chip')} of {gigabytes('chip_bytes')}")
-    say(f"Mesh:     {plan['mesh']}, in {plan['dtype']}")
+def show_plan(plan: Plan) -> None:
+    weights, working = plan.weight_bytes_per_chip / 1e9, plan.working_bytes_per_chip / 1e9
+    time = f"{plan.seconds / 60:.1f} min" if plan.seconds >= 120 else f"{plan.seconds:.1f} s"
+    say(f"Slice:    {plan.slice}, {counted(plan.chips, 'chip')} of {plan.chip_bytes / 1e9:.2f} GB")
+    say(f"Mesh:     {plan.mesh}, in {plan.dtype}")
+    say(f"Per chip: {weights:.2f} GB of weights, and about {working:.2f} GB to work in")
+    tokens = counted(plan.input_tokens, "input token")
+    say(f"Work:     {counted(plan.prompts, 'prompt')}, {tokens}, {plan.flops:.3g} FLOPs")
+    say(f"Time:     about {time}, and loading and compiling besides")
     say(
-        f"Per chip: {gigabytes('weight_bytes_per_chip')} of weights, and about "
-        f"{gigabytes('working_bytes_per_chip')} to work in"
+        f"Assumed:  {plan.utilisation:.0%} of a peak of {plan.peak_flops_per_chip / 1e12:.0f} "
+        "TFLOP/s a chip, with the host keeping up. Not measured on this hardware."
     )
-    say(
-        f"Work:     {plan['prompts']:,} prompts, {plan['input_tokens']:,} input tokens, "
-        f"{plan['flops']:.3g} FLOPs"
-    )
-    say(
-        f"Time:     about {f'{minutes:.1f} min' if minutes >= 2 else f'{60 * minutes:.1f} s'}, and "
-        "loading and compiling besides"
-    )
-    say(
-        f"Assumed:  {plan['utilisation']:.0%} of a peak of "
-        f"{plan['peak_flops_per_chip'] / 1e12:.0f} TFLOP/s a chip, "
-        "with the host keeping up. Not measured on this hardware."
-    )
-    if plan["partial"]:
-        say(f"Partial:  {', '.join(plan['partial'])}; only the rows on hand are counted.")
+    if plan.partial:
+        say(f"Partial:  {', '.join(plan.partial)}; only the rows on hand are counted.")
 
 
-def show_explanation(
-    text: str, options: Sequence[str], tokens: list[list[tuple[str, float]]], gold: int | None
-) -> None:
-    say(textwrap.indent(text, "> ", lambda _: True) + "\n")
-    totals = [sum(value for _, value in option) for option in tokens]
+def show_explanation(explanation: Explanation, *, has_gold: bool) -> None:
+    prompt = explanation.prompt
+    say(_quoted(prompt.input, "> ") + "\n")
+    totals = [sum(value for _, value in option) for option in explanation.options]
     rows = [["Option", "Token", "Log-probability"]]
-    for number, (option, pieces) in enumerate(zip(options, tokens, strict=True)):
-        marks = ["chosen"] * (number == totals.index(max(totals))) + ["right"] * (number == gold)
-        rows.append(
-            [option + (f" ({', '.join(marks)})" if marks else ""), "sum", f"{totals[number]:.4f}"]
-        )
+    for number, (option, pieces) in enumerate(
+        zip(prompt.options, explanation.options, strict=True)
+    ):
+        marks = ["chosen"] if number == first_best(totals) else []
+        if has_gold and number == prompt.gold:
+            marks.append("right")
+        name = f"{option} ({', '.join(marks)})" if marks else option
+        rows.append([name, "sum", f"{totals[number]:.4f}"])
         rows += [["", repr(piece), f"{value:.4f}"] for piece, value in pieces]
     show_table(rows)
 
 
+def _show_sweep(run: Run) -> None:
+    names, steps = list(run.result.datasets), [step.result for step in run.steps()]
+    if len(steps) > 1 and names:
+        rows = [["Step", *names]]
+        for step in steps:
+            medians = {name: dataset.median for name, dataset in step.datasets.items()}
+            rows.append([str(step.model.step), *(percent(medians.get(name)) for name in names)])
+        say()
+        show_table(rows)
+
+
 def _show_with_remarks(rows: list[list[str]]) -> None:
     """The last column is prose. Each remark goes under its row, so the figures fit any terminal."""
-    figures = [row[:-1] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*figures, strict=True)]
-    names = figures[0].index("Median")
-    for number, (cells, row) in enumerate(zip(figures, rows, strict=True)):
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
+    first_figure = rows[0].index("Median")
+    terminal = max(60, shutil.get_terminal_size((200, 0)).columns)
+    for number, (*cells, remark) in enumerate(rows):
         aligned = (
-            cell.ljust(width) if at < names else cell.rjust(width)
+            cell.ljust(width) if at < first_figure else cell.rjust(width)
             for at, (cell, width) in enumerate(zip(cells, widths, strict=True))
         )
         say("  ".join(aligned).rstrip())
         if number == 0:
             say("-" * (sum(widths) + 2 * len(widths) - 2))
-        elif row[-1]:
-            say(
-                textwrap.fill(
-                    row[-1],
-                    max(60, shutil.get_terminal_size((200, 0)).columns),
-                    initial_indent="  ! ",
-                    subsequent_indent="    ",
-                )
-            )
+        elif remark:
+            say(textwrap.fill(remark, terminal, initial_indent="  ! ", subsequent_indent="    "))
+
+
+def _quoted(text: str, mark: str) -> str:
+    return textwrap.indent(text, mark, lambda _: True)
+
+
+def _metric_text(name: str, value: float | str) -> str:
+    return f"{name} {value:.6g}" if isinstance(value, float) else f"{name} {value}"
 
 
 def _p_text(value: float) -> str:
     return f"{value:.3f}" if value >= 0.001 else "<0.001"
 
 
-def _flips(entry: dict[str, Any], direction: str) -> str:
-    rows = Counter(
-        itertools.chain.from_iterable(t[f"rows_{direction}"] for t in entry["templates"].values())
-    )
+def _flips(by_template: Iterable[list[int]], direction: str) -> str:
+    rows = Counter(row for flipped in by_template for row in flipped)
     commonest = ", ".join(str(row) for row, _ in rows.most_common(FLIPS_SHOWN))
-    return f"{rows.total():,} prompts {direction}" + (f" (rows {commonest})" if rows else "")
+    return f"{counted(rows.total(), 'prompt')} {direction}" + (
+        f" (rows {commonest})" if rows else ""
+    )

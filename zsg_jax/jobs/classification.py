@@ -1,4 +1,4 @@
-"""`zsg classify`: labels texts with classes that the user names. Needs no TensorFlow."""
+"""`zsg classify`: a table of texts is the pipeline's source, and the same with labels its sink."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zsg_jax.checkpoints.source import find_models
-from zsg_jax.errors import ZsgError, counted, located
-from zsg_jax.jobs.file_scoring import Batch
+from zsg_jax.errors import ZsgError, counted, first_repeated, located
+from zsg_jax.jobs.file_scoring import ranking
 from zsg_jax.observer import Observer
-from zsg_jax.results.tally import first_best
+from zsg_jax.records import Fields, Prompt, Scored
+from zsg_jax.scoring import cluster
 from zsg_jax.settings import ClassifySettings, ModelSettings
 from zsg_jax.storage import absolute, as_path
 from zsg_jax.text.documents import read_lines
@@ -26,14 +26,12 @@ from zsg_jax.text.tables import TableRow, read_table
 if TYPE_CHECKING:
     import pandas
 
-Record = dict[str, Any]
-
 
 @dataclass(frozen=True)
 class Classified:
     """The input's rows in order, with `prediction` and a `probability_<class>` for each class."""
 
-    rows: Spooled[Record]
+    rows: Spooled[Fields]
     # Over the `graded` rows that have a label.
     accuracy: float | None
     graded: int
@@ -54,46 +52,41 @@ def classify(
     model: ModelSettings,
     observer: Observer,
 ) -> Classified:
-    labels = (*settings.labels, *[NONE_OF_THE_ABOVE] * settings.none_of_the_above)
+    labels = settings.labels
+    if settings.none_of_the_above:
+        labels += (NONE_OF_THE_ABOVE,)
     with located("--labels"):
         check_texts("-", labels)
         classes = Classes(labels)
     added = ["prediction", *(f"probability_{label}" for label in labels)]
     out = as_path(settings.out) if settings.out else None
-    rows = Spool[TableRow]().add(_rows(texts, settings, out))
-    if not rows:
-        raise ZsgError("There is no text to classify.")
-    columns = list(dict.fromkeys(name for row in rows for name in row.record))
-    for name in set(columns).intersection(added):
-        raise ZsgError(f"The input already has a column {name!r}. Rename or remove it.")
-    if out:
-        check_writable(out, (row.record for row in rows))
-    golds = _golds(rows, classes, settings, observer)
+    with cluster.together():
+        rows = Spool[TableRow]().add(_rows(texts, settings, out))
+        if not rows:
+            raise ZsgError("There is no text to classify.")
+        columns = list(dict.fromkeys(name for row in rows for name in row.record))
+        if taken := first_repeated(columns + added):
+            raise ZsgError(f"The input already has a column {taken!r}. Rename or remove it.")
+        if out:
+            check_writable(out, (row.record for row in rows))
+        golds = _golds(rows, classes, settings, observer)
+        if blank := sum(not _text(row) for row in rows):
+            observer.note(f"No prediction for {counted(blank, 'row')} without text.")
+
+    def labelled(row: TableRow, stream: Iterator[Scored]) -> Fields:
+        if not _text(row):
+            return row.record | dict.fromkeys(added)
+        scores = np.array(next(stream).log_likelihoods)
+        odds = np.exp(scores - scores.max())
+        values = [labels[scores.argmax()], *(odds / odds.sum()).tolist()]
+        return row.record | dict(zip(added, values, strict=True))
 
     asked = question(settings.question or wordings()[0], labels)
-    prompts = (
-        row._replace(fields={"input": as_prompt(asked, text), "options": labels}, record={})
-        for row in rows
-        if (text := _text(row))
-    )
-    batch = Batch(prompts, find_models(model)[-1])
-    if blank := len(rows) - len(batch.lines):
-        observer.note(f"No prediction for {counted(blank, 'row')} without text.")
-
-    def labelled() -> Iterator[Record]:
-        scored = batch.scored(observer)
-        for row in rows:
-            values: list[Any] = [None] * len(added)
-            if _text(row):
-                _, scores = next(scored)
-                odds = np.exp(np.array(scores) - max(scores))
-                values = [labels[first_best(scores)], *(odds / odds.sum()).tolist()]
-            yield row.record | dict(zip(added, values, strict=True))
-        next(scored, None)  # Ends its progress bar.
-
-    results = Spool[Record]().add(labelled())
-    if out:
-        write_table(out, columns + added, results)
+    prompts = (Prompt(as_prompt(asked, _text(r)), labels, place=r.place) for r in rows if _text(r))
+    with ranking(prompts, model, out, observer) as stream:
+        results = Spool[Fields]().add(labelled(row, stream) for row in rows)
+        if out and cluster.is_leader():
+            write_table(out, columns + added, results)
     right = [
         row["prediction"] == labels[gold]
         for row, gold in zip(results, golds, strict=False)
@@ -138,12 +131,9 @@ def _golds(
     rows: Iterable[TableRow], classes: Classes, settings: ClassifySettings, observer: Observer
 ) -> Sequence[int | None]:
     def gold(row: TableRow) -> int | None:
+        label = str(row.fields.get("label", "")).strip()
         with located(row.place):
-            return (
-                classes.number_of(label)
-                if (label := str(row.fields.get("label", "")).strip())
-                else None
-            )
+            return classes.number_of(label) if label else None
 
     try:
         return list(map(gold, rows))

@@ -1,24 +1,81 @@
 """`zsg tasks`, `zsg prompts` and `zsg check`: looking at tasks without loading weights."""
 
 import dataclasses
-import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from zsg_jax.checkpoints.source import find_models
-from zsg_jax.jobs.preparation import prepare
+from zsg_jax.errors import ZsgError
+from zsg_jax.loading.source import find_models
 from zsg_jax.observer import Observer
-from zsg_jax.results.summary import cautions
-from zsg_jax.scoring.input_eos import reader_without_weights
+from zsg_jax.pipeline.preparation import Prepared, PromptFormat, prepare
+from zsg_jax.records import Prompt
+from zsg_jax.results.schema import Checks, DataSummary, TemplateResult
+from zsg_jax.results.summary import summarise_dataset
 from zsg_jax.settings import ModelSettings, TaskSettings
 from zsg_jax.storage import writing
-from zsg_jax.tasks.catalogue import SUITES
-from zsg_jax.tasks.dataset import Dataset, NotOnHand
+from zsg_jax.tasks.dataset import SCORE_EVAL, Dataset, NotOnHand
+from zsg_jax.tasks.registry import SUITES
 from zsg_jax.tasks.selection import check_folders, select
-from zsg_jax.tasks.seqio_tasks import SCORE_EVAL
+from zsg_jax.tasks.task import Task
 from zsg_jax.text.prompt_files import json_line
 
 Rows = list[list[str]]
+
+
+@dataclass
+class CheckedDataset:
+    templates: dict[str, Checks]
+    example: Prompt | None = None
+    # None for a SeqIO task that does not rank.
+    data: DataSummary | None = None
+    cautions: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def as_json(self) -> dict[str, object]:
+        return (vars(self.data) if self.data else {}) | {
+            "templates": {name: vars(checks) for name, checks in self.templates.items()},
+            "example": self.example and self.example.saved(),
+            "cautions": self.cautions,
+        }
+
+
+def prepare_tasks(
+    tasks: Sequence[Task], format: PromptFormat, observer: Observer
+) -> dict[Task, Prepared]:
+    prompts = {f"the prompts of {task.name}": task.prompts() for task in tasks}
+    with observer.progress("Reading prompts", sum(task.size for task in tasks)) as advance:
+        prepared = prepare(prompts, format, advance)
+    if not any(prepared):
+        raise ZsgError("Every template skips every row, so there is nothing to evaluate.")
+    return dict(zip(tasks, prepared, strict=True))
+
+
+def checks_of(prepared: Prepared) -> Checks:
+    return Checks(
+        n=len(prepared),
+        skipped=prepared.skipped,
+        cut=prepared.cut,
+        unknown_token_share=prepared.unknown_token_share,
+        collapsed=prepared.collapsed,
+        label_counts=[prepared.golds[n] for n in range(1 + max(prepared.golds, default=-1))],
+    )
+
+
+def check(
+    settings: TaskSettings, model: ModelSettings, observer: Observer
+) -> tuple[dict[str, CheckedDataset], dict[str, str]]:
+    """The counts for each data set, and how to get those that are missing."""
+    selection, found = select(settings, model), dict[str, CheckedDataset]()
+    format = find_models(model)[-1].format
+    for task, prepared in prepare_tasks(selection.tasks, format, observer).items():
+        dataset = found.setdefault(task.dataset, CheckedDataset({}))
+        dataset.templates[task.template] = checks_of(prepared)
+        dataset.example = dataset.example or next((prompt for prompt, _ in prepared.items), None)
+    for name, data in selection.datasets.items():
+        unscored = {t: TemplateResult(**vars(each)) for t, each in found[name].templates.items()}
+        found[name].data = data
+        found[name].cautions = summarise_dataset(data, unscored, (), seen=False).cautions
+    return found, selection.missing
 
 
 def list_datasets(settings: TaskSettings) -> tuple[Rows, dict[str, str]]:
@@ -27,77 +84,41 @@ def list_datasets(settings: TaskSettings) -> tuple[Rows, dict[str, str]]:
     rows = [["Suite", "Data set", "Templates", "Official rows", "On hand"]]
     advice = {}
     for suite, datasets in SUITES.items():
-        for number, dataset in enumerate(datasets):
+        for dataset in datasets:
             try:
                 state = _on_hand(dataset, settings)
             except NotOnHand as absence:
-                state = (
-                    "no, but downloads when needed"
-                    if absence.downloadable and not settings.data_dir
-                    else "no"
-                )
-                if state == "no":
-                    advice[dataset.name] = str(absence)
+                state = "no, but downloads when needed"
+                if settings.data_dir or not absence.downloadable:
+                    state, advice[dataset.name] = "no", str(absence)
             official = dataset.splits.get(settings.split)
-            rows.append(
-                [
-                    suite * (number == 0),
-                    dataset.name,
-                    str(len(dataset.template_names)),
-                    f"{official:,}" if official else "",
-                    state,
-                ]
-            )
+            counts = str(len(dataset.template_names)), f"{official:,}" if official else ""
+            rows.append([suite if dataset is datasets[0] else "", dataset.name, *counts, state])
     return rows, advice
 
 
 def list_templates(settings: TaskSettings) -> Rows:
-    selection = select(dataclasses.replace(settings, templates=("all",)))
     rows = [["Data set", "Template", "By default", "SeqIO task"]]
-    for examples, templates in selection.datasets:
-        dataset = examples.dataset
-        rows += [
-            [dataset.name, t.name, "yes" if t.original else "no", dataset.task_name(t.name)]
-            for t in templates
-        ]
-    return rows + [[task.name, "", "yes", task.name] for task in selection.foreign]
+    for task in select(dataclasses.replace(settings, templates=("all",))).tasks:
+        by_default = "yes" if task.original else "no"
+        rows.append([task.dataset, task.template, by_default, task.name.removesuffix(SCORE_EVAL)])
+    return rows
 
 
 def write_prompts(settings: TaskSettings, out: Path, observer: Observer) -> int:
     selection, count = select(settings), 0
     with writing(out) as file:
-        for examples, templates in selection.datasets:
-            for template in templates:
-                name = examples.dataset.task_name(template.name) + SCORE_EVAL
-                about = {"dataset": examples.dataset.name, "template": template.name}
-                for prompt in filter(None, examples.prompts(template)):
-                    file.write(json_line({"task": name} | about | prompt.as_record(name)))
-                    count += 1
+        for task in selection.tasks:
+            names = {"task": task.name, "dataset": task.dataset, "template": task.template}
+            for prompt in filter(None, task.prompts()):
+                if prompt.requests:
+                    observer.note(f"{task.name} is left out, as it has tokens and not prompts.")
+                    break
+                file.write(json_line(names | prompt.saved()))
+                count += 1
     for name, advice in selection.missing.items():
         observer.note(f"{name} is not on hand. {advice}")
-    for task in selection.foreign:
-        observer.note(f"{task.name} is left out: a SeqIO task of your own has tokens, not prompts.")
     return count
-
-
-def check(
-    settings: TaskSettings, model: ModelSettings, observer: Observer
-) -> tuple[dict[str, Any], dict[str, str]]:
-    """The counts for each data set, and how to get those that are missing."""
-    reader_of = functools.cache(lambda: reader_without_weights(find_models(model)[-1]))
-    prepared = prepare(settings, model, reader_of, observer)
-    found: dict[str, Any] = {}
-    for task in prepared.tasks:
-        entry = found.setdefault(task.dataset, {"templates": {}, "example": None, "cautions": {}})
-        entry["templates"][task.template] = task.checks.summary(
-            None if task.foreign else reader_of()
-        )
-        entry["example"] = entry["example"] or next(
-            (item.prompt.as_record(task.name) for item in task.items), None
-        )
-    for name, about in prepared.datasets.items():
-        found[name] |= about | {"cautions": dict(cautions(about, found[name]["templates"]))}
-    return found, prepared.missing
 
 
 def _on_hand(dataset: Dataset, settings: TaskSettings) -> str:

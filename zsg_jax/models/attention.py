@@ -33,13 +33,12 @@ def _einsum_backward(
     equation: str, operands: tuple[Array, Array], gradient: Array
 ) -> tuple[Array, Array]:
     """JAX's own rule would multiply in float32, which is the gradient's dtype."""
-    (left, right) = operands
-    (a, b, out) = equation.replace("->", ",").split(",")
+    left, right = operands
+    a, b, out = equation.replace("->", ",").split(",")
 
     def gradient_for(own: str, other: str, operand: Array) -> Array:
         # A CPU multiplies bfloat16 only if the left factor's summed axes come last, and XLA swaps
-        # the factors of a product that is then transposed. So the left one is chosen and turned
-        # here.
+        # the factors of a product that is then transposed. So we choose and turn the left one.
         factors = [(out, gradient), (other, operand)]
         leading = next(axis for axis in own if (axis in out) != (axis in other))
         (first, turned), (second, kept) = factors if leading in out else factors[::-1]
@@ -120,7 +119,7 @@ class Cache:
         )
         read = partial(jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=places, axis=2)
         layer = (self.layer + 1) % self.layers
-        position = self.position + (layer == 0) * keys.shape[2]
+        position = jnp.where(layer == 0, self.position + keys.shape[2], self.position)
         cache = Cache(
             write(self.keys, keys), write(self.values, values), position, layer, self.layers
         )

@@ -1,7 +1,11 @@
 """What tells one model from another."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
+
+import numpy as np
+from jaxtyping import Int
 
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
 
@@ -49,7 +53,18 @@ class Gpt2Config:
 
     @property
     def markers(self) -> range:
-        return range(self.vocabulary_size - 3 * self.segmented, self.vocabulary_size)
+        return range(self.vocabulary_size - 3, self.vocabulary_size)
+
+    def positions_and_types(
+        self, tokens: Sequence[int]
+    ) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
+        """Rows of the position table and of the type table, for a sequence from its start."""
+        positions, types = np.arange(len(tokens)), np.zeros(len(tokens), int)
+        if self.segmented:
+            types = np.maximum.accumulate(np.maximum(np.asarray(tokens) - self.markers.start, 0))
+            answer = types == 2
+            positions[answer] = self.positions + np.arange(answer.sum())
+        return positions, types
 
 
 Config = T5Config | Gpt2Config

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 from jax import Array
 from jax.typing import DTypeLike
@@ -103,7 +102,8 @@ class Gpt2(nnx.Module):
         table = partial(declare, jnp.float32)
         self.config = config
         self.embedding = declare(dtype, rows=config.vocabulary_size, width=config.width)
-        self.positions = table(rows=config.positions * (1 + config.segmented), width=config.width)
+        position_tables = 2 if config.segmented else 1
+        self.positions = table(rows=position_tables * config.positions, width=config.width)
         self.types = table(rows=3, width=config.width) if config.segmented else None
         self.layers = Layers(partial(Layer, config, dtype), config.layers, scanned)
         self.norm = Norm(config)
@@ -125,15 +125,3 @@ class Gpt2(nnx.Module):
 
     def logits(self, x: Float[Array, "b q d"]) -> Float[Array, "b q v"]:
         return product("bqd,vd->bqv", x, self.embedding[...])
-
-
-def positions_and_types(
-    config: Gpt2Config, tokens: Sequence[int]
-) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
-    """Rows of the position table and of the type table, for a sequence from its start."""
-    positions, types = np.arange(len(tokens)), np.zeros(len(tokens), int)
-    if config.segmented:
-        types = np.maximum.accumulate(np.maximum(np.asarray(tokens) - config.markers.start, 0))
-        answer = types == 2
-        positions[answer] = config.positions + np.arange(answer.sum())
-    return positions, types

@@ -80,12 +80,11 @@ def strip_plot(runs: Sequence[Run], name: str) -> str:
 def sweep_plot(sweeps: Sequence[Sequence[Run]], name: str) -> str:
     def draw(axes: Axes) -> None:
         for number, steps in enumerate(sweeps):
-            points = [(run["model"]["step"], run["datasets"].get(name, {})) for run in steps]
-            points = [(step, entry) for step, entry in points if entry.get("median") is not None]
-            at = [step for step, _ in points]
-            median, low, high = (
-                [100 * entry[key] for _, entry in points] for key in ("median", "low", "high")
-            )
+            results = [run.result for run in steps if name in run.result.datasets]
+            at = np.array([result.model.step for result in results], float)
+            datasets = [result.datasets[name] for result in results]
+            figures = np.array([(d.median, d.low, d.high) for d in datasets], float)
+            median, low, high = 100 * figures.reshape(-1, 3).T
             axes.fill_between(at, low, high, color=colour_of(number), alpha=0.2, linewidth=0)
             axes.plot(at, median, "o-", color=colour_of(number), markersize=4)
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
@@ -94,52 +93,25 @@ def sweep_plot(sweeps: Sequence[Sequence[Run]], name: str) -> str:
 
 
 def _draw_strips(axes: Axes, runs: Sequence[Run], name: str, place: int) -> None:
-    height, baselines = 0.84 / len(runs), {}
+    height = 0.84 / len(runs)
+    baselines: dict[Any, float] = {}
     for number, run in enumerate(runs):
-        entry = run["datasets"].get(name, {})
-        if entry.get("median") is None:
+        dataset = run.result.datasets.get(name)
+        if dataset is None or dataset.median is None:
             continue
-        middle = place - 0.42 + (number + 0.5) * height
-        colour = colour_of(number)
-        accuracies = [100 * t["accuracy"] for t in entry["templates"].values() if t["n"]]
+        figures = dataset.median, dataset.low, dataset.high, dataset.chance, dataset.majority
+        median, low, high, chance, majority = 100 * np.array(figures)
+        accuracies = 100 * np.array(list(dataset.graded_templates.values()))
+        middle, colour = place - 0.42 + (number + 0.5) * height, colour_of(number)
         # The golden ratio spreads any number of dots evenly, and the same way each time.
-        jitter = ((np.arange(len(accuracies)) * 0.618 + 0.5) % 1 - 0.5) * 0.6 * height
-        top, bottom = middle - 0.45 * height, middle + 0.45 * height
-        axes.fill_betweenx(
-            [top, bottom],
-            100 * entry["low"],
-            100 * entry["high"],
-            color=colour,
-            alpha=0.2,
-            linewidth=0,
-        )
-        axes.plot(
-            accuracies,
-            middle + jitter,
-            "o",
-            color=colour,
-            markersize=4,
-            alpha=0.8,
-            markeredgewidth=0,
-            zorder=3,
-        )
-        axes.plot(
-            [100 * entry["median"]] * 2,
-            [top, bottom],
-            color=INK,
-            linewidth=2,
-            solid_capstyle="butt",
-        )
-        baselines = {":": entry["chance"], "--": entry["majority"]}
+        dots = middle + ((np.arange(len(accuracies)) * 0.618 + 0.5) % 1 - 0.5) * 0.6 * height
+        span = middle - 0.45 * height, middle + 0.45 * height
+        axes.fill_betweenx(span, low, high, color=colour, alpha=0.2, linewidth=0)
+        axes.scatter(accuracies, dots, 16, colour, alpha=0.8, linewidths=0, zorder=3)
+        axes.vlines(median, *span, color=INK, linewidth=2)
+        baselines = {":": chance, "--": majority}
     for style, value in baselines.items():
-        axes.plot(
-            [100 * value] * 2,
-            [place - 0.48, place + 0.48],
-            color=INK,
-            linewidth=0.9,
-            linestyle=style,
-            alpha=0.7,
-        )
+        axes.vlines(value, place - 0.48, place + 0.48, INK, style, linewidth=0.9, alpha=0.7)
 
 
 def _inline(draw: Callable[[Axes], None], height: float, salt: str, left: float) -> str:

@@ -6,8 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from zsg_jax.results.tally import Tally
-
 RESAMPLES = 4000
 SEED = 0
 # Of the resampling weights that are in memory at once.
@@ -19,28 +17,6 @@ class Outcomes(NamedTuple):
 
     earned: Float[np.ndarray, "templates examples"]
     subtasks: Int[np.ndarray, " examples"]
-
-
-def aligned(tallies: Sequence[Tally]) -> Outcomes:
-    rows = np.unique(np.concatenate([tally.rows for tally in tallies]))
-    earned = np.full((len(tallies), len(rows)), np.nan)
-    subtasks = np.zeros(len(rows), int)
-    numbers: dict[str | None, int] = {}
-    for template, tally in enumerate(tallies):
-        at = np.searchsorted(rows, tally.rows)
-        earned[template, at] = tally.earned
-        subtasks[at] = [numbers.setdefault(name, len(numbers)) for name in tally.subtasks]
-    return Outcomes(earned, subtasks)
-
-
-def spread(accuracies: Sequence[float]) -> dict[str, float]:
-    """Templates count equally, whatever the number of rows that each covers."""
-    lower, upper = np.percentile(accuracies, [25, 75])
-    summary = {"median": np.median(accuracies), "iqr": upper - lower, "mean": np.mean(accuracies)}
-    return {name: float(value) for name, value in summary.items()} | {
-        "min": min(accuracies),
-        "max": max(accuracies),
-    }
 
 
 def resampled_accuracies(
@@ -97,9 +73,9 @@ def _resampled(
     patterns, counts = np.unique(np.nan_to_num(earned, nan=-1), axis=1, return_counts=True)
     present = (patterns >= 0).T.astype(float)
     parts = []
-    for first in range(0, resamples, step := max(1, CELLS // len(counts))):
-        weights = draws.multinomial(
-            counts.sum(), counts / counts.sum(), min(step, resamples - first)
-        ).astype(float)
+    at_once = max(1, CELLS // len(counts))
+    for first in range(0, resamples, at_once):
+        size = min(at_once, resamples - first)
+        weights = draws.multinomial(counts.sum(), counts / counts.sum(), size).astype(float)
         parts.append(np.ma.divide(weights @ (patterns.T * present), weights @ present))
     return np.ma.concatenate(parts)

@@ -1,109 +1,226 @@
-"""A data set's entry in `results.json`, with what would make its number misleading."""
+"""From scored prompts to a template's accuracy, and from those to a data set's median."""
 
+import array
+import dataclasses
+import math
 import statistics
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from zsg_jax.errors import counted
-from zsg_jax.results.statistics import aligned, interval, medians, resampled_accuracies, spread
-from zsg_jax.results.tally import Tally
+from zsg_jax.records import Scored, first_best
+from zsg_jax.results.schema import (
+    Beside,
+    DatasetResult,
+    DataSummary,
+    SubtaskResult,
+    SuiteResult,
+    TemplateResult,
+)
+from zsg_jax.results.statistics import Outcomes, interval, medians, resampled_accuracies
 
-Entry = dict[str, Any]
-
+# Float32 scores move by up to this much with the packing and the devices.
+NEAR_TIE = 1e-3
 # A template gives "nearly always one option" from this share on.
 ONE_OPTION = 0.95
 MANY_UNKNOWN_TOKENS = 0.01
-BESIDE_THE_MEDIAN = (
-    "chance",
-    "majority",
-    "macro_f1",
-    "accuracy_per_token",
-    "accuracy_per_character",
-    "shortest_option_wins",
-)
 
 
-def summarise_dataset(about: Entry, templates: Mapping[str, tuple[Entry, Tally]]) -> Entry:
-    """`about` and each template's entry hold what was known before scoring."""
-    entries = {name: tally.summary() | known for name, (known, tally) in templates.items()}
-    graded = [entry for entry in entries.values() if entry["n"]]
-    summary: Entry = {"median": None, "iqr": None}
-    if graded:
-        summary = spread([entry["accuracy"] for entry in graded])
-        outcomes = aligned([tally for _, tally in templates.values() if tally.rows])
-        summary["low"], summary["high"] = interval(medians(resampled_accuracies(outcomes)))
-        for name in BESIDE_THE_MEDIAN:
-            if values := [entry[name] for entry in graded if entry.get(name) is not None]:
-                summary[name] = statistics.median(values)
-        if len(graded) == 1 and "subtasks" in graded[0]:
-            summary["subtasks"] = graded[0]["subtasks"]
-    summary |= about
-    return summary | {"cautions": dict(cautions(summary, entries)), "templates": entries}
+@dataclass
+class _Sums:
+    """Over a subtask's prompts."""
+
+    n: int = 0
+    correct: float = 0
+    squares: float = 0
+    chance: float = 0
+    per_token: float = 0
+    per_character: float = 0
+    # What always picking the option at each position would earn.
+    by_position: dict[int, float] = field(default_factory=lambda: defaultdict(float))
 
 
-def summarise_suite(members: Sequence[str], datasets: Mapping[str, Entry]) -> Entry:
-    found = [
-        datasets[name]["median"]
-        for name in members
-        if datasets.get(name, {}).get("median") is not None
-    ]
-    return {
-        "mean_of_medians": statistics.fmean(found) if found else None,
-        "sets": len(found),
-        "of": len(members),
-    }
+class Tally:
+    """One template's outcomes, counted as they come. No prompt's text is kept."""
+
+    def __init__(self, prompts: Iterable[Scored] = ()):
+        self.rows, self.earned = array.array("q"), array.array("d")
+        self.subtasks: list[str | None] = []
+        # Of every option of every prompt, in order.
+        self.log_likelihoods = array.array("d")
+        self.confusion: Counter[tuple[int, int | None]] = Counter()
+        self.invalid: Counter[str] = Counter()
+        # The options, as long as every prompt has had the same ones.
+        self.fixed_options: Sequence[str] | None = None
+        self.cut = self._near_ties = self._ties = self._uneven = self._shortest_wins = 0
+        self._sums: dict[str | None, _Sums] = defaultdict(_Sums)
+        for scored in prompts:
+            self.add(scored)
+
+    def add(self, scored: Scored) -> None:
+        prompt, credits, earned = scored.prompt, scored.prompt.credits, scored.earned
+        is_alike = not self.rows or prompt.options == self.fixed_options
+        self.fixed_options = prompt.options if is_alike else None
+        self.rows.append(prompt.row)
+        self.earned.append(earned)
+        self.subtasks.append(prompt.subtask)
+        self.confusion[prompt.gold, scored.prediction] += 1
+        self.cut += scored.is_cut
+        if scored.invalid:
+            self.invalid[scored.invalid] += 1
+        sums = self._sums[prompt.subtask]
+        sums.n += 1
+        sums.correct += earned
+        sums.squares += earned**2
+        sums.chance += sum(credits) / len(credits)
+        for position, credit in enumerate(credits):
+            if credit:
+                sums.by_position[position] += credit
+        if scored.log_likelihoods and scored.option_tokens:
+            scores, tokens = scored.log_likelihoods, scored.option_tokens
+            characters = [max(1, len(option)) for option in prompt.options]
+            sums.per_token += credits[_best_per_unit(scores, tokens)]
+            sums.per_character += credits[_best_per_unit(scores, characters)]
+            self._add_ranking(scores, tokens)
+
+    def result(self, before: TemplateResult) -> TemplateResult:
+        """Adds the figures to what was known before scoring. Subtasks count equally."""
+        result = dataclasses.replace(before, cut=self.cut, invalid=dict(self.invalid))
+        if not self.rows:
+            return result
+        groups = list(self._sums.values())
+
+        def mean(total: Callable[[_Sums], float]) -> float:
+            return statistics.fmean(total(sums) / sums.n for sums in groups)
+
+        def always_picking(position: int) -> float:
+            return mean(lambda sums: sums.by_position.get(position, 0))
+
+        variance = sum(max(0, s.squares / s.n - (s.correct / s.n) ** 2) / s.n for s in groups)
+        positions = {position for sums in groups for position in sums.by_position}
+        picked = Counter(p for _, p in self.confusion.elements() if p is not None)
+        result.accuracy = mean(lambda sums: sums.correct)
+        result.correct = _tidy(sum(sums.correct for sums in groups))
+        result.standard_error = math.sqrt(variance) / len(groups)
+        result.chance = mean(lambda sums: sums.chance)
+        result.majority = max(map(always_picking, positions), default=0.0)
+        result.macro_f1 = self._macro_f1() if self.fixed_options else None
+        result.commonest_prediction_share = max(picked.values(), default=0) / len(self.rows)
+        if self.log_likelihoods:
+            result.near_ties, result.ties = self._near_ties, self._ties
+            result.accuracy_per_token = mean(lambda sums: sums.per_token)
+            result.accuracy_per_character = mean(lambda sums: sums.per_character)
+        if self._uneven:
+            result.shortest_option_wins = self._shortest_wins / self._uneven
+        if list(self._sums) != [None]:
+            result.subtasks = {
+                str(name): SubtaskResult(sums.correct / sums.n, _tidy(sums.correct), sums.n)
+                for name, sums in self._sums.items()
+            }
+        return result
+
+    def _add_ranking(self, scores: Sequence[float], tokens: Sequence[int]) -> None:
+        self.log_likelihoods.extend(scores)
+        best, second, *_ = sorted([*scores, -math.inf], reverse=True)
+        self._near_ties += best - second < NEAR_TIE
+        self._ties += best == second
+        if min(tokens) < max(tokens):
+            self._uneven += 1
+            self._shortest_wins += tokens[first_best(scores)] == min(tokens)
+
+    def _macro_f1(self) -> float:
+        """Over the classes that are right or predicted at least once."""
+        appearances = Counter(each for pair in self.confusion.elements() for each in pair)
+        scores = [2 * self.confusion[c, c] / n for c, n in appearances.items() if c is not None]
+        return statistics.fmean(scores)
 
 
-def cautions(dataset: Entry, templates: Mapping[str, Entry]) -> Iterator[tuple[str, str]]:
-    """Each has a key for programs and words for readers. Before scoring there are fewer."""
+def aligned(tallies: Sequence[Tally]) -> Outcomes:
+    rows = np.unique(np.concatenate([tally.rows for tally in tallies]))
+    earned = np.full((len(tallies), len(rows)), np.nan)
+    subtasks = np.zeros(len(rows), int)
+    numbers: dict[str | None, int] = {}
+    for template, tally in enumerate(tallies):
+        at = np.searchsorted(rows, tally.rows)
+        earned[template, at] = tally.earned
+        subtasks[at] = [numbers.setdefault(name, len(numbers)) for name in tally.subtasks]
+    return Outcomes(earned, subtasks)
 
-    def total(key: str) -> int:
-        return sum(entry.get(key, 0) for entry in templates.values())
 
-    if dataset.get("seen_in_training"):
+def summarise_dataset(
+    data: DataSummary, templates: dict[str, TemplateResult], tallies: Iterable[Tally], seen: bool
+) -> DatasetResult:
+    """Templates count equally, whatever the number of rows that each covers."""
+    result = DatasetResult(**vars(data), templates=templates, seen_in_training=seen)
+    if accuracies := list(result.graded_templates.values()):
+        lower, result.median, upper = np.percentile(accuracies, [25, 50, 75]).tolist()
+        result.iqr, result.mean = upper - lower, statistics.fmean(accuracies)
+        result.min, result.max = min(accuracies), max(accuracies)
+        outcomes = aligned([tally for tally in tallies if tally.rows])
+        result.low, result.high = interval(medians(resampled_accuracies(outcomes)))
+        for figure in dataclasses.fields(Beside):
+            values = [getattr(template, figure.name) for template in templates.values()]
+            if known := [value for value in values if value is not None]:
+                setattr(result, figure.name, statistics.median(known))
+        if len(accuracies) == 1:
+            result.subtasks = templates[next(iter(result.graded_templates))].subtasks
+    result.cautions = dict(_cautions(result))
+    return result
+
+
+def summarise_suite(members: Sequence[str], datasets: Mapping[str, DatasetResult]) -> SuiteResult:
+    found = [d.median for name, d in datasets.items() if name in members and d.median is not None]
+    return SuiteResult(statistics.fmean(found) if found else None, len(found), len(members))
+
+
+def _cautions(dataset: DatasetResult) -> Iterator[tuple[str, str]]:
+    """What would make the median misleading: a key for programs, and words for people."""
+    templates = dataset.templates.values()
+    if dataset.seen_in_training:
         yield "seen_in_training", "seen in training"
-    if "low" in dataset and dataset["low"] <= dataset["chance"]:
+    if dataset.low is not None and dataset.low <= (dataset.chance or 0):
         yield "chance", "no better than chance"
-    elif "low" in dataset and dataset["low"] <= dataset["majority"]:
+    elif dataset.low is not None and dataset.low <= (dataset.majority or 0):
         yield "majority", "no better than the commonest answer"
     stuck = sum(
-        entry.get("commonest_prediction_share", 0) >= ONE_OPTION > entry.get("majority", 1)
-        for entry in templates.values()
+        (t.commonest_prediction_share or 0) >= ONE_OPTION > (t.majority or 0) for t in templates
     )
     if stuck:
         yield "one_option", f"{stuck} of {len(templates)} templates nearly always pick one option"
-    if dataset["partial"]:
-        yield "partial", f"partial: {dataset['rows']:,} of {dataset['official_rows']:,} rows"
-    elif dataset["official_rows"] and dataset["rows"] > dataset["official_rows"]:
-        yield (
-            "oversized",
-            f"{dataset['rows']:,} rows, where the official split has {dataset['official_rows']:,}",
-        )
-    if dataset["examples"] < dataset["rows"]:
-        yield "limited", f"limited to {dataset['examples']:,} of {dataset['rows']:,}"
-    if empty := [name for name, entry in templates.items() if not entry["n"]]:
+    rows, official = dataset.rows, dataset.official_rows
+    if dataset.partial:
+        yield "partial", f"partial: {rows:,} of {official:,} rows"
+    elif official and rows > official:
+        yield "oversized", f"{rows:,} rows, where the official split has {official:,}"
+    if dataset.examples < rows:
+        yield "limited", f"limited to {dataset.examples:,} of {rows:,}"
+    if empty := [name for name, template in dataset.templates.items() if not template.n]:
         yield "empty_templates", f"left out of the median, with no rows: {', '.join(empty)}"
-    if skipping := sum(bool(entry["skipped"] and entry["n"]) for entry in templates.values()):
-        rows = sum(entry["skipped"] for entry in templates.values() if entry["n"])
-        yield "skipped", f"{counted(rows, 'row')} skipped by {counted(skipping, 'template')}"
-    for key, noun, what in (
-        ("near_ties", "near tie", ""),
-        ("cut", "prompt", " cut"),
-        ("collapsed", "prompt", " with options that have the same tokens"),
-    ):
-        if total(key):
-            yield key, counted(total(key), noun) + what
-    unknown = max(entry["unknown_token_share"] for entry in templates.values())
-    if unknown >= MANY_UNKNOWN_TOKENS or (unknown and total("collapsed")):
+    if skipped := [t.skipped for t in templates if t.skipped and t.n]:
+        by = counted(len(skipped), "template")
+        yield "skipped", f"{counted(sum(skipped), 'row')} skipped by {by}"
+    if near_ties := sum(t.near_ties or 0 for t in templates):
+        yield "near_ties", counted(near_ties, "near tie")
+    if cut := sum(t.cut for t in templates):
+        yield "cut", f"{counted(cut, 'prompt')} cut"
+    if collapsed := sum(t.collapsed for t in templates):
+        yield "collapsed", f"{counted(collapsed, 'prompt')} with options that have the same tokens"
+    unknown = max(t.unknown_token_share for t in templates)
+    if unknown >= MANY_UNKNOWN_TOKENS or (unknown and collapsed):
         yield "unknown_tokens", f"up to {unknown:.1%} unknown tokens"
-    invalid: Counter[str] = sum(
-        (Counter(entry.get("invalid", {})) for entry in templates.values()), Counter()
-    )
-    if invalid:
-        yield (
-            "invalid",
-            "invalid outputs: " + ", ".join(f"{n:,} {kind}" for kind, n in invalid.most_common()),
-        )
-    if dataset.get("note"):
-        yield "note", dataset["note"]
+    if invalid := sum((Counter(t.invalid) for t in templates), Counter()):
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in invalid.most_common())
+        yield "invalid", f"invalid outputs: {kinds}"
+    if dataset.note:
+        yield "note", dataset.note
+
+
+def _best_per_unit(scores: Sequence[float], lengths: Sequence[int]) -> int:
+    return first_best([score / length for score, length in zip(scores, lengths, strict=True)])
+
+
+def _tidy(number: float) -> int | float:
+    return int(number) if float(number).is_integer() else number

@@ -3,10 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from zsg_jax.results.run_folder import Run
+from zsg_jax.results.schema import DatasetResult
 from zsg_jax.storage import absolute, as_path
 from zsg_jax.text.table_writing import as_spreadsheet_text
 
@@ -22,14 +22,18 @@ LATEX_ESCAPES = {character: "\\" + character for character in "&%$#_{}"} | {
     "[": "{[}",
     "*": "{*}",
 }
+FIGURES = ("Median", "95% interval", "IQR", "Chance", "Majority", "Templates", "Rows")
+CSV_OF_DATASET = "median low high iqr".split()
+CSV_OF_TEMPLATE = """accuracy correct n standard_error chance majority macro_f1 accuracy_per_token
+accuracy_per_character""".split()
 
 
 def percent(value: float | None) -> str:
     return "" if value is None else f"{100 * value:.1f}"
 
 
-def interval_text(entry: dict[str, Any]) -> str:
-    return f"{percent(entry['low'])} to {percent(entry['high'])}" if "low" in entry else ""
+def interval_text(low: float | None, high: float | None) -> str:
+    return "" if low is None else f"{percent(low)} to {percent(high)}"
 
 
 def labels_of(runs: Sequence[Run]) -> list[str]:
@@ -42,73 +46,34 @@ def labels_of(runs: Sequence[Run]) -> list[str]:
 
 
 def dataset_names(runs: Sequence[Run]) -> list[str]:
-    return list(dict.fromkeys(name for run in runs for name in run["datasets"]))
+    return list(dict.fromkeys(name for run in runs for name in run.result.datasets))
 
 
 def suite_lines(run: Run) -> list[str]:
     return [
-        f"{name}: mean of medians {percent(suite['mean_of_medians'])}, over {suite['sets']} of "
-        f"{suite['of']} sets"
-        for name, suite in run["suites"].items()
-        if suite["sets"]
+        f"{name}: mean of medians {percent(s.mean_of_medians)}, over {s.sets} of {s.of} sets"
+        for name, s in run.result.suites.items()
+        if s.sets
     ]
 
 
 def median_rows(runs: Sequence[Run]) -> Rows:
     """A header, then a row for each data set and run, with subtasks under their mean."""
-    several = len(runs) > 1
-    rows = [
-        [
-            "Data set",
-            *["Run"] * several,
-            "Median",
-            "95% interval",
-            "IQR",
-            "Chance",
-            "Majority",
-            "Templates",
-            "Rows",
-            "Read with care",
-        ]
-    ]
+    rows = [["Data set", "Run", *FIGURES, "Read with care"]]
     for name in dataset_names(runs):
         for label, run in zip(labels_of(runs), runs, strict=True):
-            if not (entry := run["datasets"].get(name)):
-                continue
-            templates = sum(bool(template["n"]) for template in entry["templates"].values())
-            figures = [
-                percent(entry["median"]),
-                interval_text(entry),
-                percent(entry["iqr"]),
-                percent(entry.get("chance")),
-                percent(entry.get("majority")),
-            ]
-            rows.append(
-                [
-                    name,
-                    *[label] * several,
-                    *figures,
-                    str(templates),
-                    str(entry["examples"]),
-                    "; ".join(entry["cautions"].values()),
-                ]
-            )
-            for subtask, part in entry.get("subtasks", {}).items():
-                rows.append(
-                    [
-                        f"  {subtask}",
-                        *[label] * several,
-                        percent(part["accuracy"]),
-                        "",
-                        "",
-                        "",
-                        "",
-                        "",
-                        str(part["n"]),
-                        "",
-                    ]
-                )
-    return rows
+            if name in run.result.datasets:
+                rows += _dataset_rows(name, label, run.result.datasets[name])
+    return rows if len(runs) > 1 else [[name, *rest] for name, _, *rest in rows]
+
+
+def _dataset_rows(name: str, label: str, dataset: DatasetResult) -> Iterator[list[str]]:
+    median = percent(dataset.median), interval_text(dataset.low, dataset.high)
+    beside = map(percent, (dataset.iqr, dataset.chance, dataset.majority))
+    counts = str(len(dataset.graded_templates)), str(dataset.examples)
+    yield [name, label, *median, *beside, *counts, "; ".join(dataset.cautions.values())]
+    for subtask, part in dataset.subtasks.items():
+        yield [f"  {subtask}", label, percent(part.accuracy), "", "", "", "", "", str(part.n), ""]
 
 
 def as_markdown(runs: Sequence[Run]) -> str:
@@ -125,58 +90,27 @@ def as_latex(runs: Sequence[Run]) -> str:
         return " ".join(text.split()).translate(str.maketrans(LATEX_ESCAPES))
 
     header, *body = [" & ".join(map(escaped, row)) + r" \\" for row in median_rows(runs)]
-    columns = "l" * (1 + (len(runs) > 1)) + "r" * 7 + "p{4cm}"
-    lines = [
-        r"% Needs \usepackage{booktabs}.",
-        rf"\begin{{tabular}}{{{columns}}}",
-        r"\toprule",
-        header,
-        r"\midrule",
-    ]
-    lines += [
-        *body,
-        r"\bottomrule",
-        r"\end{tabular}",
-        *(f"\n{escaped(line)}" for line in _footnotes(runs)),
-    ]
-    return "\n".join(lines) + "\n"
+    columns = ("ll" if len(runs) > 1 else "l") + "r" * len(FIGURES) + "p{4cm}"
+    lines = [r"% Needs \usepackage{booktabs}.", rf"\begin{{tabular}}{{{columns}}}"]
+    lines += [r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
+    return "\n".join(lines + [f"\n{escaped(line)}" for line in _footnotes(runs)]) + "\n"
 
 
 def as_csv(runs: Sequence[Run]) -> str:
     """A row for each template, in full precision, with its data set's figures beside it."""
-    of_dataset = ("median", "low", "high", "iqr")
-    of_template = (
-        "accuracy",
-        "correct",
-        "n",
-        "standard_error",
-        "chance",
-        "majority",
-        "macro_f1",
-        "accuracy_per_token",
-        "accuracy_per_character",
-    )
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(["run", "dataset", *of_dataset, "cautions", "template", *of_template])
+    writer.writerow(["run", "dataset", *CSV_OF_DATASET, "cautions", "template", *CSV_OF_TEMPLATE])
     for label, run in zip(labels_of(runs), runs, strict=True):
-        for name, dataset in run["datasets"].items():
-            shared = [
-                label,
-                name,
-                *map(dataset.get, of_dataset),
-                "; ".join(dataset["cautions"].values()),
-            ]
-            for template, entry in dataset["templates"].items():
-                writer.writerow(
-                    map(as_spreadsheet_text, [*shared, template, *map(entry.get, of_template)])
-                )
+        for name, dataset in run.result.datasets.items():
+            figures = [getattr(dataset, column) for column in CSV_OF_DATASET]
+            shared = [label, name, *figures, "; ".join(dataset.cautions.values())]
+            for template, entry in dataset.templates.items():
+                own = [getattr(entry, column) for column in CSV_OF_TEMPLATE]
+                writer.writerow(map(as_spreadsheet_text, [*shared, template, *own]))
     return text.getvalue()
 
 
 def _footnotes(runs: Sequence[Run]) -> list[str]:
-    return [
-        f"{label}, {line}."
-        for label, run in zip(labels_of(runs), runs, strict=True)
-        for line in suite_lines(run)
-    ]
+    labelled = zip(labels_of(runs), runs, strict=True)
+    return [f"{label}, {line}." for label, run in labelled for line in suite_lines(run)]

@@ -2,9 +2,12 @@
 
 import contextlib
 import json
+import os
 import threading
 from collections.abc import Iterator
-from typing import Any
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import IO
 
 import jax
 import numpy as np
@@ -12,6 +15,7 @@ from jax.experimental import multihost_utils
 
 from zsg_jax.errors import ZsgError
 from zsg_jax.settings import ClusterSettings
+from zsg_jax.storage import writing
 
 LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
@@ -33,8 +37,7 @@ def join(settings: ClusterSettings) -> None:
                 address,
                 settings.process_count,
                 settings.process_index,
-                # Detection asks a metadata server, and by default the coordinator listens
-                # everywhere.
+                # Detection asks a metadata server. By default the coordinator listens everywhere.
                 cluster_detection_method="deactivate" if is_explicit else None,
                 coordinator_bind_address=address if is_local else None,
                 # When its own time is up, JAX aborts the process. Ours is up first.
@@ -49,9 +52,8 @@ def join(settings: ClusterSettings) -> None:
     if joining.is_alive():
         raise ZsgError(
             f"The other processes did not all join within {settings.join_timeout} s. Start the "
-            "same "
-            "command on every host (with gcloud: --worker=all), and check that each can reach the "
-            f"coordinator{f' at {address}' if address else ''}."
+            "same command on every host (with gcloud: --worker=all), and check that each can "
+            f"reach {address or 'the coordinator'}."
         )
     if failures:
         raise ZsgError(
@@ -66,10 +68,10 @@ def is_leader() -> bool:
 
 
 @contextlib.contextmanager
-def together() -> Iterator[dict[str, Any]]:
+def together() -> Iterator[dict[str, str]]:
     """Work that each process does for itself. If one fails, or the facts that they put in the dict
     differ, all stop with the reason."""
-    facts: dict[str, Any] = {}
+    facts: dict[str, str] = {}
     if not jax.distributed.is_initialized():
         yield facts
         return
@@ -82,11 +84,10 @@ def together() -> Iterator[dict[str, Any]]:
     for process, (its_failure, _) in enumerate(reports):
         if its_failure:
             raise ZsgError(f"Process {process} of {len(reports)}: {its_failure}")
-    for process, (_, its_facts) in enumerate(reports):
-        first = reports[0][1]
-        if differing := [
-            name for name in first | its_facts if first.get(name) != its_facts.get(name)
-        ]:
+    first = reports[0][1]
+    for process, (_, other) in enumerate(reports):
+        differing = [name for name in first | other if first.get(name) != other.get(name)]
+        if differing:
             raise ZsgError(
                 f"Processes 0 and {process} differ in: {', '.join(differing[:8])}. Give every host "
                 "the same command, data and checkpoint, best from one bucket."
@@ -112,15 +113,17 @@ def explaining_failures() -> Iterator[None]:
         raise
 
 
+def leader_writing(path: Path) -> AbstractContextManager[IO[bytes]]:
+    """What the other processes write here goes nowhere."""
+    return writing(path) if is_leader() else open(os.devnull, "wb")
+
+
 def from_leader(content: bytes) -> bytes:
     if jax.process_count() == 1:
         return content
     size = int(multihost_utils.broadcast_one_to_all(np.int32(len(content))))
-    return (
-        multihost_utils.broadcast_one_to_all(_padded(content[:size], size))
-        .astype(np.uint8)
-        .tobytes()[:size]
-    )
+    received = multihost_utils.broadcast_one_to_all(_padded(content[:size], size))
+    return received.astype(np.uint8).tobytes()[:size]
 
 
 def _gathered(content: bytes) -> list[bytes]:

@@ -1,23 +1,24 @@
 """Streams requests through a model, and keeps the devices busy while the host prepares."""
 
+import abc
 import itertools
 import math
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Bool, Int
 
 from zsg_jax.errors import ZsgError
-from zsg_jax.models.weights import named_weights
-from zsg_jax.scoring.generation import batches_by_length
+from zsg_jax.models.weights import Model, named_weights, sharding_of
+from zsg_jax.records import Request, Tokens
 from zsg_jax.scoring.on_device import NOT_FINITE
 from zsg_jax.scoring.option_tree import Answer
-from zsg_jax.scoring.requests import Request, Tokens
-from zsg_jax.scoring.runner import Runner
+from zsg_jax.scoring.packing import Capacity, batches_by_length
 
 Item = TypeVar("Item")
 # For each option, the log-probability of each of its tokens.
@@ -29,44 +30,54 @@ STEPS_IN_FLIGHT = 4
 
 
 class NotFiniteError(ZsgError):
-    """Carries the request's number, for callers that can name the prompt better."""
+    """Carries the request, so that the caller can name its prompt."""
 
-    def __init__(self, index: int, cause: str):
-        self.index, self.cause = index, cause
-        super().__init__(f"Prompt {index} {cause}")
-
-
-class Store(Protocol):
-    """Results of an earlier run. On every host `get` must give the same answers."""
-
-    def get(self, digest: str) -> Any | None: ...
-    def put(self, digest: str, result: Any) -> None: ...
+    def __init__(self, request: Request, cause: str):
+        super().__init__(f"got a score that is not finite. {cause}")
+        self.request = request
 
 
-@dataclass(frozen=True)
 class Hooks:
-    store: Store | None = None
-    # What it is told adds up to the sizes of the requests.
-    advance: Callable[[float], None] = lambda _: None
+    """How the caller supplies earlier results, and follows the work. These do neither."""
+
+    def known(self, request: Request) -> Any | None:
+        """Must give the same answers on every host."""
+
+    def finished(self, request: Request, result: Any) -> None:
+        """For each request that was not known."""
+
+    def advance(self, tokens: float) -> None:
+        """What it is told adds up to the sizes of the requests."""
 
 
-@dataclass
-class _Window:
-    first_index: int
+class _Window(NamedTuple):
     requests: list[Request]
-    finished: dict[Request, Any]
+    results: dict[Request, Any]
     steps: list[Any]
-    unfinished: dict[Request, dict[Tokens, list[float]]] = field(default_factory=dict)
 
 
-def summed(_: Request, scores: TokenScores) -> list[float]:
-    """Each option's log-likelihood."""
-    return list(map(math.fsum, scores))
+class Engine(abc.ABC, Generic[Model]):
+    """A model on its mesh. A subclass schedules and launches the steps of one kind of model."""
 
+    def __init__(self, model: Model, mesh: Mesh, capacity: Capacity):
+        self.model, self.mesh, self.capacity = model, mesh, capacity
 
-class Engine:
-    def __init__(self, runner: Runner):
-        self.runner = runner
+    @abc.abstractmethod
+    def longest_input(self, longest_option: int) -> int: ...
+
+    @abc.abstractmethod
+    def schedule(self, requests: Sequence[Request]) -> list[Any]:
+        """Host work only, as it runs on a thread of its own."""
+
+    @abc.abstractmethod
+    def launch(self, scheduled: Sequence[Any]) -> Iterator[tuple[list[Answer], jax.Array]]:
+        """Starts each step without waiting for it. Its answers are in its output."""
+
+    @abc.abstractmethod
+    def generate_batch(
+        self, inputs: Sequence[Tokens], shape: tuple[int, int], most: int, end_id: int
+    ) -> Int[jax.Array, "rows most"]:
+        """Greedy tokens for inputs that are padded to `shape`."""
 
     def score(
         self,
@@ -75,51 +86,40 @@ class Engine:
         hooks: Hooks = Hooks(),
     ) -> Iterator[Item]:
         """What `reduce` makes of each request's scores, in the requests' order."""
+        # A request's options may be in several trees, and those in several steps.
+        unfinished: dict[Request, dict[Tokens, list[float]]] = defaultdict(dict)
 
-        def collect(
-            window: _Window, answers: list[Answer], edges: np.ndarray
-        ) -> Iterator[tuple[Request, Item]]:
+        def collect(answers: list[Answer], edges: np.ndarray) -> Iterator[tuple[Request, Item]]:
             for request, tree, row, first_edge in answers:
                 values = edges[row, first_edge : first_edge + len(tree.edge_tokens)]
                 if not np.isfinite(values).all():
-                    raise self._not_finite(window, request)
-                by_option = window.unfinished.setdefault(request, {})
+                    raise self._not_finite(request)
+                by_option = unfinished[request]
                 by_option.update(zip(tree.options, tree.by_option(values), strict=True))
                 if all(option in by_option for option in request.options):
-                    del window.unfinished[request]
-                    yield (
-                        request,
-                        reduce(request, [by_option[option] for option in request.options]),
-                    )
+                    del unfinished[request]
+                    yield request, reduce(request, [by_option[each] for each in request.options])
 
-        return self._stream(requests, hooks, self.runner.schedule, self.runner.launch, collect)
+        return self._stream(requests, hooks, self.schedule, self.launch, collect)
 
     def generate(
-        self,
-        requests: Iterable[Request],
-        most: int,
-        end_id: int,
-        hooks: Hooks = Hooks(),
+        self, requests: Iterable[Request], most: int, end_id: int, hooks: Hooks = Hooks()
     ) -> Iterator[list[int]]:
         """Each input's greedy continuation of at most `most` tokens, without the end token."""
 
+        def schedule(requests: list[Request]) -> list[Any]:
+            return batches_by_length(requests, most, self.capacity)
+
         def launch(batches: list[Any]) -> Iterator[tuple[list[Request], jax.Array]]:
             for batch, shape in batches:
-                yield (
-                    batch,
-                    self.runner.generate([request.input for request in batch], shape, most, end_id),
-                )
+                inputs = [request.input for request in batch]
+                yield batch, self.generate_batch(inputs, shape, most, end_id)
 
-        def collect(
-            window: _Window, batch: list[Request], rows: np.ndarray
-        ) -> Iterator[tuple[Request, list[int]]]:
+        def collect(batch: list[Request], rows: np.ndarray) -> Iterator[tuple[Request, list[int]]]:
             for request, tokens in zip(batch, rows.tolist(), strict=False):
                 if NOT_FINITE in tokens:
-                    raise self._not_finite(window, request)
-                yield request, list(itertools.takewhile(end_id.__ne__, tokens))
-
-        def schedule(requests: list[Request]) -> list[Any]:
-            return batches_by_length(requests, most, self.runner.capacity)
+                    raise self._not_finite(request)
+                yield request, list(itertools.takewhile(lambda token: token != end_id, tokens))
 
         return self._stream(requests, hooks, schedule, launch, collect)
 
@@ -129,76 +129,86 @@ class Engine:
         hooks: Hooks,
         schedule: Callable[[list[Request]], list[Any]],
         launch: Callable[[list[Any]], Iterator[tuple[list[Any], jax.Array]]],
-        collect: Callable[[_Window, list[Any], np.ndarray], Iterator[tuple[Request, Item]]],
+        collect: Callable[[list[Any], np.ndarray], Iterator[tuple[Request, Item]]],
     ) -> Iterator[Item]:
-        for window in _prepared_ahead(self._windows(requests, hooks.store, schedule)):
+        def window_of(group: list[Request]) -> _Window:
+            """Within a window, requests that are the same are run once."""
+            results = {request: hooks.known(request) for request in group}
+            wanted = [request for request, result in results.items() if result is None]
+            return _Window(group, results, schedule(wanted))
+
+        size = max(WINDOW_TOKENS, 2 * self.capacity.shards * self.capacity.memory_tokens)
+        for window in _prepared_ahead(map(window_of, in_windows(requests, size))):
             work = sum(request.size for request in window.requests)
-            if not window.steps:
+            if window.steps:
+                for answers, output in _as_ready(launch(window.steps)):
+                    for request, result in collect(answers, np.asarray(output)) if answers else ():
+                        window.results[request] = result
+                        hooks.finished(request, result)
+                    hooks.advance(work / len(window.steps))
+            else:
                 hooks.advance(work)
-            for answers, output in _as_ready(launch(window.steps) if window.steps else ()):
-                for request, result in (
-                    collect(window, answers, np.asarray(output)) if answers else ()
-                ):
-                    window.finished[request] = result
-                    if hooks.store:
-                        hooks.store.put(request.digest(), result)
-                hooks.advance(work / len(window.steps))
-            yield from (window.finished[request] for request in window.requests)
+            yield from (window.results[request] for request in window.requests)
 
-    def _windows(
-        self,
-        requests: Iterable[Request],
-        store: Store | None,
-        schedule: Callable[[list[Request]], list[Any]],
-    ) -> Iterator[_Window]:
-        """Within a window, requests that are the same are run once."""
-        capacity, first_index = self.runner.capacity, 0
-        for group in _groups(
-            requests, max(WINDOW_TOKENS, 2 * capacity.shards * capacity.memory_tokens)
-        ):
-            stored = {request: store.get(request.digest()) if store else None for request in group}
-            wanted = [request for request, result in stored.items() if result is None]
-            yield _Window(first_index, group, stored, schedule(wanted))
-            first_index += len(group)
-
-    def _not_finite(self, window: _Window, request: Request) -> NotFiniteError:
-        weights = named_weights(self.runner.model)
-        if bad := [name for name, weight in weights if not jax.numpy.isfinite(weight[...]).all()]:
-            cause = f"The checkpoint has NaN or infinite values in {', '.join(bad)}."
-        else:
-            cause = "All weights are finite, so a value overflowed on the way."
-        index = window.first_index + window.requests.index(request)
-        return NotFiniteError(index, f"got a score that is not finite. {cause}")
+    def _not_finite(self, request: Request) -> NotFiniteError:
+        weights = named_weights(self.model)
+        bad = ", ".join(name for name, each in weights if not jax.numpy.isfinite(each[...]).all())
+        if bad:
+            return NotFiniteError(request, f"The checkpoint has NaN or infinite values in {bad}.")
+        return NotFiniteError(request, "All weights are finite, so a value overflowed on the way.")
 
 
-def _as_ready(launched: Iterable[tuple[Item, jax.Array]]) -> Iterator[tuple[Item, jax.Array]]:
+def summed(_: Request, scores: TokenScores) -> list[float]:
+    """Each option's log-likelihood."""
+    return list(map(math.fsum, scores))
+
+
+def on_devices(arrays: Any, mesh: Mesh) -> Any:
+    """Every host makes the same arrays, and sends its own devices their rows."""
+    sharding = sharding_of(mesh, "batch")
+
+    def send(rows: np.ndarray) -> jax.Array:
+        return jax.make_array_from_callback(rows.shape, sharding, rows.__getitem__)  # type: ignore[arg-type]
+
+    return jax.tree.map(send, arrays)
+
+
+def padded_in_front(
+    sequences: Sequence[Sequence[int] | np.ndarray], shape: tuple[int, int]
+) -> tuple[Int[np.ndarray, "rows length"], Bool[np.ndarray, "rows length"]]:
+    values, is_real = np.zeros(shape, np.int32), np.zeros(shape, bool)
+    for row, sequence in enumerate(sequences):
+        values[row, -len(sequence) :] = sequence
+        is_real[row, -len(sequence) :] = True
+    return values, is_real
+
+
+def in_windows(requests: Iterable[Request], tokens: int) -> Iterator[list[Request]]:
+    window: list[Request] = []
+    size = 0
+    for request in requests:
+        window.append(request)
+        size += request.size
+        if size >= tokens:
+            yield window
+            window, size = [], 0
+    if window:
+        yield window
+
+
+def _as_ready(launched: Iterator[tuple[Item, jax.Array]]) -> Iterator[tuple[Item, jax.Array]]:
     """Each step once its output is there, with the next ones already under way."""
-    steps = iter(launched)
-    in_flight = deque(itertools.islice(steps, STEPS_IN_FLIGHT))
+    in_flight = deque(itertools.islice(launched, STEPS_IN_FLIGHT))
     while in_flight:
         in_flight[0][1].block_until_ready()
         yield in_flight.popleft()
-        in_flight.extend(itertools.islice(steps, 1))
+        in_flight.extend(itertools.islice(launched, 1))
 
 
-def _groups(requests: Iterable[Request], limit: int) -> Iterator[list[Request]]:
-    group: list[Request] = []
-    size = 0
-    for request in requests:
-        group.append(request)
-        size += request.size
-        if size >= limit:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
-
-
-def _prepared_ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """Makes the next item on another thread while this one is in use."""
-    end: Any = object()
+def _prepared_ahead(windows: Iterator[_Window]) -> Iterator[_Window]:
+    """Makes the next window on another thread while this one runs."""
     with ThreadPoolExecutor(1) as thread:
-        upcoming = thread.submit(next, items, end)
-        while (item := upcoming.result()) is not end:
-            upcoming = thread.submit(next, items, end)
-            yield item
+        upcoming = thread.submit(next, windows, None)
+        while window := upcoming.result():
+            upcoming = thread.submit(next, windows, None)
+            yield window

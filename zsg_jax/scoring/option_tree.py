@@ -10,6 +10,7 @@ A node is a decoder position, and an edge a token whose log-probability is read 
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from zsg_jax.scoring.requests import Request, Tokens
+from zsg_jax.records import Request, Tokens
 
 START_TOKEN = 0
 # Options that end in an end token have fewer than two edges for each node.
@@ -65,6 +66,10 @@ def build_trees(
 ) -> tuple[OptionTree, ...]:
     """Trees that hold each distinct option once. Only a lone option may exceed `max_slots`."""
     return tuple(map(_build_tree, _groups(sorted(set(options)), max_slots)))
+
+
+def node_count(options: tuple[Tokens, ...]) -> int:
+    return sum(len(tree.tokens) for tree in build_trees(options))
 
 
 def _groups(ordered: Sequence[Tokens], max_slots: int) -> Iterator[list[Tokens]]:
@@ -122,4 +127,4 @@ def shared_length(first: Tokens, second: Tokens) -> int:
 
 
 def _slots(nodes: int, edges: int) -> int:
-    return max(nodes, -(-edges // EDGES_PER_SLOT))
+    return max(nodes, math.ceil(edges / EDGES_PER_SLOT))

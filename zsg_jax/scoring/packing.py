@@ -1,5 +1,6 @@
 """Several prompts to a row, and several rows to a step."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,7 +8,13 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from zsg_jax.records import Request
+
 Item = TypeVar("Item")
+
+# Each new token reads all the weights, so a batch for generation holds several steps' input.
+STEPS_IN_A_BATCH = 4
+MOST_ROWS_IN_A_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -23,7 +30,7 @@ class Capacity:
     @property
     def longest_row(self) -> int:
         """The longest encoder row that memory holds."""
-        return 1 << (self.memory_tokens.bit_length() - 1)
+        return power_of_two_within(self.memory_tokens)
 
     def input_rows(self, length: int) -> int:
         return max(1, self.input_tokens // length)
@@ -65,11 +72,16 @@ class Pool(Generic[Item]):
         rows: list[list[Item]] = []
         while priority[due].any() or len(rows) % multiple:
             row, left = [], whole.copy()
-            while (fitting := priority * (sizes <= left).all(axis=0))[best := fitting.argmax()]:
+            while True:
+                fitting = np.where((sizes <= left).all(axis=0), priority, 0)
+                best = fitting.argmax()
+                if not fitting[best]:
+                    break
                 row.append(self._items[waiting[best]].pop())
                 left[:, 0] -= sizes[:, best]
                 self._counts[waiting[best]] -= 1
-                priority[best] *= self._counts[waiting[best]] > 0
+                if not self._counts[waiting[best]]:
+                    priority[best] = 0
             if not row:
                 break
             rows.append(row)
@@ -92,6 +104,32 @@ def in_steps(rows_by_shard: Sequence[list[Item]], height: int) -> Iterator[list[
             for shard, rows in enumerate(rows_by_shard)
             for numbered in enumerate(rows[first : first + height], shard * height)
         ]
+
+
+def batches_by_length(
+    requests: Sequence[Request], most: int, capacity: Capacity
+) -> list[tuple[list[Request], tuple[int, int]]]:
+    """For generating `most` tokens, an input to a row: each batch, with the shape to pad it to."""
+    waiting = sorted(requests, key=lambda request: len(request.input))
+    batches = []
+    while waiting:
+        length = _padded_length(len(waiting[-1].input))
+        fitting = max(1, STEPS_IN_A_BATCH * capacity.input_tokens // (length + most // 4))
+        needed = doubled_to_hold(math.ceil(len(waiting) / capacity.shards), 1)
+        rows = capacity.shards * min(MOST_ROWS_IN_A_BATCH, power_of_two_within(fitting), needed)
+        batches.append((waiting[-rows:], (rows, length)))
+        del waiting[-rows:]
+    return batches
+
+
+def _padded_length(length: int) -> int:
+    """32, 48, 64, 96, 128 and so on."""
+    padded = doubled_to_hold(length, 32)
+    return padded * 3 // 4 if padded > 32 and length <= padded * 3 // 4 else padded
+
+
+def power_of_two_within(limit: int) -> int:
+    return 1 << (limit.bit_length() - 1)
 
 
 def doubled_to_hold(needed: int, size: int) -> int:

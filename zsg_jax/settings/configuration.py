@@ -5,7 +5,7 @@ import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from zsg_jax.errors import ZsgError, did_you_mean
+from zsg_jax.errors import ZsgError, refuse_unknown
 from zsg_jax.settings import (
     ClassifySettings,
     ClusterSettings,
@@ -33,19 +33,18 @@ KINDS = {
     )
 }
 GIN_OPTIONS = ("gin_file", "gin_bindings", "gin_search_paths")
-EVALUATION = (ModelSettings, TaskSettings, RunSettings, ClusterSettings)
 
 
 class Configuration:
     """`configuration[ModelSettings]` gives those settings."""
 
-    def __init__(self, kinds: Sequence[type[Settings]], flags: Mapping[str, Any]):
+    def __init__(self, kinds: Sequence[type[Settings]], flags: Mapping[str, object]):
         given = {name: value for name, value in flags.items() if value is not None}
         files, bindings, search_paths = (values.texts(given.pop(name, ())) for name in GIN_OPTIONS)
-        values.refuse_unknown(set(given), *kinds)
         self._fields = {
             field.name: (kind, field) for kind in kinds for field in dataclasses.fields(kind)
         }
+        refuse_unknown(given, self._fields, "There is no setting")
         self._values: dict[str, Any] = {}
         self._required: dict[str, str] = {}
         self.notes: list[str] = []
@@ -96,28 +95,21 @@ class Configuration:
 
     def _bind(self, binding: Binding, reader: GinReader) -> bool:
         """Whether the binding is one that means something here."""
+        translate = t5x_bindings.translation_of(binding)
         kind = KINDS.get(binding.selector.rpartition(".")[2])
         if kind and binding.parameter and not binding.scope:
             known = [field.name for field in dataclasses.fields(kind)]
-            if binding.parameter not in known:
-                raise ZsgError(
-                    f"{binding.place}: {kind.__name__} has no setting {binding.parameter!r}."
-                    f"{did_you_mean(binding.parameter, known)}"
-                )
+            complaint = f"{binding.place}: {kind.__name__} has no setting"
+            refuse_unknown([binding.parameter], known, complaint)
             if self._fields.get(binding.parameter, (None,))[0] is not kind:
                 return True  # It is for another command.
-            translate: t5x_bindings.Translation | None = lambda value: {binding.parameter: value}  # noqa: E731
-        else:
-            translate = t5x_bindings.translation_of(binding)
+            translate = t5x_bindings.as_setting(binding.parameter)
         if not translate:
             return False
         value = reader.resolved(binding.value, binding.place)
         place = f"{binding.place}: {binding.name}"
         if value == REQUIRED:
-            if not binding.parameter and binding.name in (
-                "MIXTURE_OR_TASK_NAME",
-                "CHECKPOINT_PATH",
-            ):
+            if binding.name in ("MIXTURE_OR_TASK_NAME", "CHECKPOINT_PATH"):
                 self._required |= {
                     name: binding.name for name in translate("") if name in self._fields
                 }

@@ -11,7 +11,7 @@ Translation = Callable[[Any], dict[str, Any]]
 ACTIVATIONS = {"gelu": "gelu_tanh", "relu": "relu", "silu": "silu", "swish": "silu"}
 
 
-def _as(setting: str) -> Translation:
+def as_setting(setting: str) -> Translation:
     return lambda value: {setting: value}
 
 
@@ -29,11 +29,7 @@ def _lengths(lengths: Any) -> dict[str, Any]:
 
 
 def _activations(names: Any) -> dict[str, Any]:
-    if (
-        not isinstance(names, list)
-        or names[:1] not in ([n] for n in ACTIVATIONS)
-        or names[1:] not in ([], ["linear"])
-    ):
+    if not any(names in ([name], [name, "linear"]) for name in ACTIVATIONS):
         raise ValueError(
             f"it must be one of {', '.join(ACTIVATIONS)}, alone or followed by 'linear'"
         )
@@ -53,22 +49,22 @@ def _vocabulary(reference: Any) -> dict[str, Any]:
 
 
 MACROS: dict[str, Translation] = {
-    "MIXTURE_OR_TASK_NAME": _as("tasks"),
-    "MIXTURE_OR_TASK_MODULE": _as("modules"),
+    "MIXTURE_OR_TASK_NAME": as_setting("tasks"),
+    "MIXTURE_OR_TASK_MODULE": as_setting("modules"),
     "CHECKPOINT_PATH": _checkpoint,
-    "EVAL_OUTPUT_DIR": _as("out"),
+    "EVAL_OUTPUT_DIR": as_setting("out"),
     "TASK_FEATURE_LENGTHS": _lengths,
     "VOCABULARY": _vocabulary,
 }
 PARAMETERS: dict[str, Translation] = {
-    "DatasetConfig.mixture_or_task_name": _as("tasks"),
-    "DatasetConfig.module": _as("modules"),
-    "DatasetConfig.split": _as("split"),
+    "DatasetConfig.mixture_or_task_name": as_setting("tasks"),
+    "DatasetConfig.module": as_setting("modules"),
+    "DatasetConfig.split": as_setting("split"),
     "DatasetConfig.task_feature_lengths": _lengths,
     "RestoreCheckpointConfig.path": _checkpoint,
-    "RestoreCheckpointConfig.mode": _as("restore"),
+    "RestoreCheckpointConfig.mode": as_setting("restore"),
     "PjitPartitioner.num_partitions": lambda count: {"mesh": f"model={count}"},
-    "SentencePieceVocabulary.sentencepiece_model_file": _as("vocabulary"),
+    "SentencePieceVocabulary.sentencepiece_model_file": as_setting("vocabulary"),
     "T5Config.vocab_size": _size("vocabulary_size"),
     "T5Config.emb_dim": _size("width"),
     "T5Config.num_heads": _size("heads"),

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from zsg_jax.errors import ZsgError, did_you_mean
+from zsg_jax.errors import ZsgError
 
 Parser = Callable[[Any], Any]
 
@@ -31,15 +31,8 @@ def parsed(field: dataclasses.Field, value: object, place: str) -> Any:
 class Settings:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            object.__setattr__(
-                self, field.name, parsed(field, getattr(self, field.name), field.name)
-            )
-
-
-def refuse_unknown(names: set[str], *kinds: type[Settings]) -> None:
-    known = [field.name for kind in kinds for field in dataclasses.fields(kind)]
-    for name in sorted(names.difference(known)):
-        raise ZsgError(f"There is no setting {name!r}.{did_you_mean(name, known)}")
+            value = parsed(field, getattr(self, field.name), field.name)
+            object.__setattr__(self, field.name, value)
 
 
 def text(value: object) -> str:

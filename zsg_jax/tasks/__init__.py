@@ -8,13 +8,12 @@ from zsg_jax.quiet import import_tensorflow
 
 import_tensorflow()
 
-from zsg_jax.settings import TaskSettings, values
-from zsg_jax.tasks import catalogue
-from zsg_jax.tasks.binding import BOUND
+from zsg_jax.errors import refuse_unknown
+from zsg_jax.tasks.registry import BOUND, register_all
 
 __all__ = ["configure"]
 
-catalogue.register_all()
+register_all()
 
 
 def configure(*, vocabulary: str | os.PathLike[str] | None = None, **settings: Any) -> None:
@@ -22,7 +21,7 @@ def configure(*, vocabulary: str | os.PathLike[str] | None = None, **settings: A
 
     `vocabulary` is a `spiece.model`. Settings: `data_dir`, `tfds_data_dir`, `limit` and `seed`.
     """
-    values.refuse_unknown(set(settings), TaskSettings)
+    refuse_unknown(settings, vars(BOUND.settings), "There is no setting")
     BOUND.settings = dataclasses.replace(BOUND.settings, **settings)
     if vocabulary is not None:
         BOUND.vocabulary = os.fspath(vocabulary)

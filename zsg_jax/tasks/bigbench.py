@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from zsg_jax.errors import ZsgError, located
+from zsg_jax.records import Fields, Row
 from zsg_jax.settings import TaskSettings
 from zsg_jax.tasks.dataset import ONLY_TEMPLATE, Dataset, ReadyPrompts, clean_name
 from zsg_jax.tasks.files import DataFile
 from zsg_jax.text.documents import read_json
 from zsg_jax.text.limits import MAX_NESTING
-from zsg_jax.text.prompts import Row, check_texts
+from zsg_jax.text.prompts import check_texts
 
 REPOSITORY = "https://raw.githubusercontent.com/google/BIG-bench/main"
 PREFIXES = {
@@ -51,14 +52,15 @@ class BigBenchTask(Dataset):
         folders = (self.task, *(f"{self.task}/{subtask}" for subtask in self.subtasks))
         names = (f"bigbench/benchmark_tasks/{folder}/task.json" for folder in folders)
         files = [DataFile(name, f"{REPOSITORY}/{name}") for name in names]
-        return [file.find(settings.data_dir, download=download) for file in files][0]  # noqa: RUF015
+        container, *_ = [file.find(settings.data_dir, download=download) for file in files]
+        return container
 
     def rows(self, source: Path, settings: TaskSettings) -> Iterator[Row]:
         for number, (place, fields) in enumerate(_examples(source, ())):
-            yield Row(number, place, fields)
+            yield Row(number, place, fields, fields["subtask"])
 
 
-def _examples(path: Path, subtask: tuple[str, ...]) -> Iterator[tuple[str, dict[str, Any]]]:
+def _examples(path: Path, subtask: tuple[str, ...]) -> Iterator[tuple[str, Fields]]:
     task = read_json(path)
     if not isinstance(task, dict) or not isinstance(task.get("examples", []), list):
         raise ZsgError(f"{path} is not a BIG-bench task: an object with a list of `examples`.")
@@ -78,13 +80,11 @@ def _examples(path: Path, subtask: tuple[str, ...]) -> Iterator[tuple[str, dict[
             place = f"{path}, example {number}"
             with located(place):
                 fields = _prompt(task, example)
-            yield (
-                place,
-                {**fields, "subtask": "/".join(subtask) or None, "canary": task.get("canary")},
-            )
+            fields |= {"subtask": "/".join(subtask) or None, "canary": task.get("canary")}
+            yield place, fields
 
 
-def _prompt(task: dict[str, Any], example: Any) -> dict[str, Any]:
+def _prompt(task: Fields, example: Any) -> Fields:
     scores = example.get("target_scores") if isinstance(example, dict) else None
     if not isinstance(scores, dict):
         raise ZsgError("it has no `target_scores`. Only multiple-choice tasks can be ranked")
@@ -98,15 +98,9 @@ def _prompt(task: dict[str, Any], example: Any) -> dict[str, Any]:
         order = np.random.RandomState(42).permutation(len(ordered))
         question += "".join(prefix["choice_prefix"] + ordered[at] for at in order)
     credit = tuple(map(float, scores.values()))
-    return {
-        "input": prefix["task_prefix"]
-        + prefix["example_input_prefix"]
-        + question
-        + prefix["example_output_prefix"],
-        "options": options,
-        "gold": credit.index(max(credit)),
-        "credit": credit,
-    }
+    opening = prefix["task_prefix"] + prefix["example_input_prefix"]
+    text = opening + question + prefix["example_output_prefix"]
+    return {"input": text, "options": options, "gold": credit.index(max(credit)), "credit": credit}
 
 
 _COMBINATIONS = """contradictions emergent_properties fanciful_fictional_combinations homonyms

@@ -1,16 +1,23 @@
-"""What every data set offers: its rows, and the templates that make prompts of them."""
+"""What every data set offers: its rows, a sample of them, and the templates that make prompts."""
 
 import abc
+import hashlib
+import heapq
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from zsg_jax.errors import ZsgError
+from zsg_jax.errors import ZsgError, at_place
+from zsg_jax.records import Prompt, Row
 from zsg_jax.settings import TaskSettings
-from zsg_jax.text.prompts import Prompt, Row
+from zsg_jax.text.spool import Spool, Spooled
 
 ONLY_TEMPLATE = "default"
+# Ends the name of the SeqIO task that has a row for each option.
+SCORE_EVAL = "_score_eval"
 
 
 class NotOnHand(ZsgError):
@@ -64,8 +71,79 @@ class ReadyPrompts:
         self.name = name
 
     def render(self, row: Row, seed: int) -> Prompt:
-        return Prompt(row=row.number, **row.fields)
+        fields = row.fields
+        extras = fields.get("credit"), row.subtask, fields.get("canary")
+        return Prompt(fields["input"], fields["options"], row.number, fields["gold"], *extras)
 
 
 def clean_name(text: str) -> str:
     return re.sub(r"[^\w.]+", "_", text)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """A split, or the sample of it that `--limit` asks for."""
+
+    dataset: Dataset
+    source: str
+    rows: Spooled[Row]
+    in_source: int
+    sampled: int
+    fingerprint: str
+    seed: int
+
+    def prompts(self, template: PromptMaker) -> Iterator[Prompt | None]:
+        """None for each row that the template skips."""
+        for row in self.rows:
+            if row.template not in (None, template.name):
+                continue
+            place = f"{self.dataset.name}, template {template.name!r}, row {row.number}"
+            try:
+                prompt = template.render(row, self.seed)
+            except ZsgError as error:
+                raise at_place(f"{place} ({row.place})", error) from error
+            yield prompt and prompt._replace(place=place)
+
+
+def read_examples(dataset: Dataset, settings: TaskSettings) -> Examples:
+    if settings.split not in dataset.splits:
+        raise ZsgError(
+            f"{dataset.name} has no split {settings.split!r}, only {', '.join(dataset.splits)}."
+        )
+    source = dataset.source(settings)
+    digest = hashlib.sha256()
+    subtask_of: dict[int, str | None] = {}
+
+    def noted(row: Row) -> Row:
+        digest.update(repr(sorted(row.fields.items())).encode())
+        subtask_of[row.number] = row.subtask
+        return row
+
+    spool: Spool[Row] = Spool()
+    rows = spool.add(map(noted, dataset.rows(source, settings)))
+    if not rows:
+        raise ZsgError(f"{source} has no rows.")
+    chosen = sample(subtask_of.items(), settings.limit, settings.seed)
+    if len(chosen) < len(subtask_of):
+        rows = spool.add(row for row in rows if row.number in chosen)
+    counts = len(subtask_of), len(chosen)
+    return Examples(dataset, str(source), rows, *counts, digest.hexdigest()[:16], settings.seed)
+
+
+def sample(examples: Iterable[tuple[int, str | None]], limit: int | None, seed: int) -> set[int]:
+    """The numbers of `limit` examples, spread evenly over their subtasks.
+
+    Ranking by a hash gives the same sample under any version of Python or NumPy, and makes a small
+    sample part of every larger one, whose run can then use its scores.
+    """
+    if limit is None:
+        return {number for number, _ in examples}
+    by_subtask = defaultdict(list)
+    for number, subtask in examples:
+        by_subtask[subtask].append((hashlib.sha256(f"{seed}/{number}".encode()).digest(), number))
+    ranked = (
+        (rank, *drawn)
+        for draws in by_subtask.values()
+        for rank, drawn in enumerate(heapq.nsmallest(limit, draws))
+    )
+    return {number for _, _, number in heapq.nsmallest(limit, ranked)}

@@ -6,38 +6,38 @@ a template of its `dataset`, and lines with the same `row` are one example.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from zsg_jax.errors import ZsgError, located
+from zsg_jax.records import Fields, Row
 from zsg_jax.settings import TaskSettings
 from zsg_jax.tasks.dataset import ONLY_TEMPLATE, Dataset, ReadyPrompts, clean_name
 from zsg_jax.text.prompt_files import read_prompt_file
-from zsg_jax.text.prompts import Row
 from zsg_jax.text.spool import Spool, Spooled
 
 
+@dataclass(eq=False)
 class PromptFileTask(Dataset):
-    def __init__(
-        self,
-        name: str,
-        path: Path,
-        rows: Spooled[tuple[str, Row]],
-        group: str,
-        templates: Sequence[str],
-    ):
-        self.name, self.template_names = clean_name(name), templates
+    name: str
+    template_names: Sequence[str]
+    path: Path
+    # All of the file's rows, each with its `dataset` field, and the value that is this task's.
+    lines: Spooled[tuple[str, Row]]
+    group: str
+
+    def __post_init__(self) -> None:
         self.splits = dict.fromkeys(("validation", "test"))
-        self._path, self._rows, self._group = path, rows, group
 
     def source(self, settings: TaskSettings, *, download: bool = True) -> Path:
-        return self._path
+        return self.path
 
     def templates(self, settings: TaskSettings, *, download: bool = True) -> Sequence[ReadyPrompts]:
         return [ReadyPrompts(name) for name in self.template_names]
 
     def rows(self, source: Path, settings: TaskSettings) -> Iterator[Row]:
-        return (row for group, row in self._rows if group == self._group)
+        return (row for group, row in self.lines if group == self.group)
 
 
 def read_prompt_tasks(path: Path) -> list[PromptFileTask]:
@@ -57,23 +57,18 @@ def read_prompt_tasks(path: Path) -> list[PromptFileTask]:
                 fields |= _grading(fields["gold"], record.get("credit"), fields["options"])
             taken.add(number)
             fields |= {key: str(record[key]) for key in ("subtask", "canary") if record.get(key)}
-            yield group, Row(number, place, fields, task)
+            yield group, Row(number, place, fields, fields.get("subtask"), task)
 
     if not (spooled := Spool[tuple[str, Row]]().add(rows())):
         raise ZsgError(f"{path} holds no prompt.")
-    return [
-        PromptFileTask(
-            f"{path.stem}_{group}" if len(numbers) > 1 else path.stem,
-            path,
-            spooled,
-            group,
-            list(tasks),
-        )
-        for group, tasks in numbers.items()
-    ]
+    tasks = []
+    for group, templates in numbers.items():
+        name = f"{path.stem}_{group}" if len(numbers) > 1 else path.stem
+        tasks.append(PromptFileTask(clean_name(name), list(templates), path, spooled, group))
+    return tasks
 
 
-def _grading(gold: object, credit: Any, options: tuple[str, ...]) -> dict[str, Any]:
+def _grading(gold: object, credit: Any, options: tuple[str, ...]) -> Fields:
     if isinstance(gold, str) and gold in options:
         gold = options.index(gold)
     if (

@@ -5,17 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from zsg_jax.errors import located
+from zsg_jax.records import Row
 from zsg_jax.settings import TaskSettings
 from zsg_jax.tasks.dataset import Dataset
 from zsg_jax.tasks.files import DataFile
 from zsg_jax.text.documents import read_lines
 from zsg_jax.text.grids import quoted_rows
 from zsg_jax.text.labels import Classes
-from zsg_jax.text.prompts import Row
 from zsg_jax.text.questions import QUESTIONS_FILE
 from zsg_jax.text.tables import read_table
-from zsg_jax.text.template_files import read_templates
-from zsg_jax.text.templates import Template
+from zsg_jax.text.templates import Template, read_templates
 
 
 @dataclass(eq=False)

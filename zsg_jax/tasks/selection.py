@@ -1,130 +1,147 @@
-"""From the names after `--tasks` to data sets and their templates, by way of SeqIO's registry."""
+"""From the names after `--tasks` to tasks. SeqIO's registry is read, and never changed."""
 
+import contextlib
+import dataclasses
 import importlib
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
 import seqio
 
-from zsg_jax.errors import ZsgError, did_you_mean
-from zsg_jax.settings import TaskSettings
+from zsg_jax.errors import ZsgError, did_you_mean, first_repeated, refuse_unknown
+from zsg_jax.records import fingerprint
+from zsg_jax.results.schema import DataSummary
+from zsg_jax.settings import ModelSettings, TaskSettings
 from zsg_jax.storage import as_path
-from zsg_jax.tasks.catalogue import SUITES, register_dataset
-from zsg_jax.tasks.dataset import Dataset, NotOnHand, PromptMaker
-from zsg_jax.tasks.reading import Examples, read_examples
-from zsg_jax.tasks.seqio_tasks import SCORE_EVAL, PromptTask, register
+from zsg_jax.tasks.dataset import (
+    SCORE_EVAL,
+    Dataset,
+    Examples,
+    NotOnHand,
+    PromptMaker,
+    read_examples,
+)
+from zsg_jax.tasks.registry import BOUND, SUITES, PromptTask
+from zsg_jax.tasks.task import Selection, TemplateTask, sample_fingerprint
 from zsg_jax.tasks.task_files import read_task_file
+from zsg_jax.tasks.users_seqio import SeqioTask
 
-BUILT_IN = frozenset(seqio.TaskRegistry.names()) | frozenset(seqio.MixtureRegistry.names())
-
-
-@dataclass
-class Selection:
-    datasets: list[tuple[Examples, list[PromptMaker]]] = field(default_factory=list)
-    foreign: list[seqio.Task] = field(default_factory=list)
-    # How to get each data set that is not on hand.
-    missing: dict[str, str] = field(default_factory=dict)
-    # The members of each suite of which every set was asked for.
-    suites: dict[str, list[str]] = field(default_factory=dict)
+BUILT_IN = [dataset for suite in SUITES.values() for dataset in suite]
 
 
-def select(settings: TaskSettings) -> Selection:
-    _prepare_registry(settings)
-    selection = Selection()
-    named: dict[Dataset, set[str]] = {}
-    for task in (task for name in settings.tasks for task in _tasks_named(name)):
-        if isinstance(task, PromptTask):
-            named.setdefault(task.dataset, set()).add(task.template)
-        elif task not in selection.foreign:
-            selection.foreign.append(task)
-    names = [dataset.name for dataset in named] + [task.name for task in selection.foreign]
-    for name in names:
-        if names.count(name) > 1:
-            raise ZsgError(
-                f"Two tasks are named {name!r}. Rename a file, or give it another `name`."
-            )
-
-    on_offer: set[str] = set()
-    for dataset, templates in named.items():
-        try:
-            examples = read_examples(dataset, settings)
-            offered = dataset.templates(settings)
-            on_offer.update(template.name for template in offered)
-            if chosen := _chosen(dataset, offered, templates, settings.templates):
-                register(dataset, [t.name for t in chosen if t.name not in dataset.template_names])
-                selection.datasets.append((examples, chosen))
-        except NotOnHand as absence:
-            selection.missing[dataset.name] = str(absence)
-    if selection.missing and not (on_offer or selection.foreign):
-        advice = "".join(f"\n  {name}: {how}" for name, how in selection.missing.items())
-        raise ZsgError(f"None of the data sets is on hand.{advice}")
-    for name in sorted(set(settings.templates) - on_offer - {"original", "all"}):
-        raise ZsgError(f"No chosen task has a template {name!r}.{did_you_mean(name, on_offer)}")
-    if not (selection.datasets or selection.foreign):
+def select(settings: TaskSettings, model: ModelSettings = ModelSettings()) -> Selection:
+    """Reads the rows of the chosen tasks."""
+    check_folders(settings)
+    selection = Selection([], {}, {}, {})
+    with _set_up_for_users_code(settings, model):
+        named, own = _look_up(settings.tasks)
+        if twice := first_repeated(each.name for each in (*named, *own)):
+            raise ZsgError(f"Two tasks are named {twice!r}. Rename a file, or give it a `name`.")
+        _add_datasets(selection, named, settings, may_be_none=bool(own))
+        for task in (SeqioTask(each, settings, model) for each in own):
+            selection.tasks.append(task)
+            if task.is_ranking:
+                selection.datasets[task.name] = task.summary(settings.seed)
+    if not selection.tasks:
         raise ZsgError("The chosen tasks and --templates leave nothing to evaluate.")
-    selection.suites = {
-        suite: [dataset.name for dataset in members]
-        for suite, members in SUITES.items()
-        if all(dataset in named for dataset in members)
-    }
+    if twice := first_repeated(task.name for task in selection.tasks):
+        templates = " and ".join(repr(t.template) for t in selection.tasks if t.name == twice)
+        raise ZsgError(f"The templates {templates} would both be the task {twice}. Rename one.")
+    for suite, members in SUITES.items():
+        if all(dataset in named for dataset in members):
+            selection.suites[suite] = [dataset.name for dataset in members]
     return selection
 
 
 def check_folders(settings: TaskSettings) -> None:
-    for flag, folder in (
-        ("--data-dir", settings.data_dir),
-        ("--tfds_data_dir", settings.tfds_data_dir),
-    ):
+    folders = {"--data-dir": settings.data_dir, "--tfds_data_dir": settings.tfds_data_dir}
+    for flag, folder in folders.items():
         if folder and not as_path(folder).is_dir():
             raise ZsgError(f"{flag} is {folder}, but there is no such folder.")
 
 
-def _prepare_registry(settings: TaskSettings) -> None:
-    check_folders(settings)
-    if settings.tfds_data_dir:
-        seqio.set_tfds_data_dir_override(settings.tfds_data_dir)
-    for module in settings.modules:
-        folder, name = (
-            os.path.split(module.removesuffix(".py")) if module.endswith(".py") else ("", module)
+@contextlib.contextmanager
+def _set_up_for_users_code(settings: TaskSettings, model: ModelSettings) -> Iterator[None]:
+    """A user's task may read TFDS, or build on ours. Afterwards all is as the caller had it."""
+    bound, path = dataclasses.replace(BOUND), list(sys.path)
+    tfds_folder = seqio.utils._TFDS_DATA_DIR_OVERRIDE
+    try:
+        BOUND.settings = dataclasses.replace(
+            bound.settings,
+            data_dir=settings.data_dir or bound.settings.data_dir,
+            tfds_data_dir=settings.tfds_data_dir or bound.settings.tfds_data_dir,
         )
-        # As under `python -m`, a module in the current folder is found.
-        sys.path.append(os.path.abspath(folder))
-        try:
-            importlib.import_module(name)
-        except Exception as error:  # It is the user's code that runs here.
-            raise ZsgError(f"Importing {module} failed: {type(error).__name__}: {error}") from error
+        BOUND.vocabulary = model.vocabulary or bound.vocabulary
+        seqio.set_tfds_data_dir_override(settings.tfds_data_dir or tfds_folder)
+        for module in settings.modules:
+            _import(module)
+        yield
+    finally:
+        BOUND.settings, BOUND.vocabulary, sys.path[:] = bound.settings, bound.vocabulary, path
+        seqio.set_tfds_data_dir_override(tfds_folder)
 
 
-def _tasks_named(name: str) -> Iterator[seqio.Task]:
+def _import(module: str) -> None:
+    # As under `python -m`, a module in the current folder is found.
+    folder, name = os.path.split(module[:-3]) if module.endswith(".py") else ("", module)
+    sys.path.append(os.path.abspath(folder))
+    try:
+        imported = importlib.import_module(name)
+    except Exception as error:  # It is the user's code that runs here.
+        raise ZsgError(f"Importing {module} failed: {type(error).__name__}: {error}") from error
+    if module.endswith(".py") and os.path.realpath(module) != os.path.realpath(
+        str(imported.__file__)
+    ):
+        raise ZsgError(f"{module} has the name of another module, {imported.__file__}. Rename it.")
+
+
+def _look_up(names: Sequence[str]) -> tuple[dict[Dataset, set[str]], list[seqio.Task]]:
+    """The templates that are named of each data set, and the user's own SeqIO tasks."""
     registered = [*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()]
-    if name in registered:
-        yield from _in_order(seqio.get_mixture_or_task(name))
-    elif as_path(name).exists():
-        for dataset in read_task_file(as_path(name)):
-            if BUILT_IN.intersection(
-                [dataset.name, *map(dataset.task_name, dataset.template_names)]
-            ):
-                dataset.name += "_file"
-            if not (tasks := register_dataset(dataset)):
-                raise ZsgError(f"{name} has no template for the original task.")
-            yield from map(seqio.TaskRegistry.get, tasks)
-    else:
-        plain_names = (
-            known for known in registered if SCORE_EVAL in name or SCORE_EVAL not in known
-        )
-        hint = did_you_mean(name, plain_names) or " `zsg tasks` lists them."
-        raise ZsgError(f"{name!r} is neither a task nor a file.{hint}")
+    named: dict[Dataset, set[str]] = defaultdict(set)
+    own: list[seqio.Task] = []
+    for name in dict.fromkeys(names):
+        if name in registered:
+            tasks = seqio.get_subtasks(seqio.get_mixture_or_task(name))
+            own += [task for task in tasks if not isinstance(task, PromptTask) and task not in own]
+            ours = [task for task in tasks if isinstance(task, PromptTask)]
+            # SeqIO sorts a mixture by name. The paper's order reads better.
+            for task in sorted(ours, key=lambda task: BUILT_IN.index(task.dataset)):
+                named[task.dataset].add(task.template)
+        elif as_path(name).exists():
+            for dataset in read_task_file(as_path(name)):
+                if not dataset.template_names:
+                    raise ZsgError(f"{name} has no template for the original task.")
+                if dataset.name in (*SUITES, *(each.name for each in BUILT_IN)):
+                    dataset.name += "_file"
+                named[dataset] = set(dataset.template_names)
+        else:
+            alike = (known for known in registered if SCORE_EVAL in name or SCORE_EVAL not in known)
+            hint = did_you_mean(name, alike) or " `zsg tasks` lists them."
+            raise ZsgError(f"{name!r} is neither a task nor a file.{hint}")
+    return named, own
 
 
-def _in_order(provider: seqio.Task | seqio.Mixture) -> list[seqio.Task]:
-    """SeqIO sorts a mixture by name. The paper's order reads better."""
-    order = {
-        dataset: at for at, dataset in enumerate(d for suite in SUITES.values() for d in suite)
-    }
-    tasks = seqio.get_subtasks(provider)
-    return sorted(tasks, key=lambda task: order.get(getattr(task, "dataset", None), len(order)))  # type: ignore[arg-type]
+def _add_datasets(
+    selection: Selection, named: dict[Dataset, set[str]], settings: TaskSettings, may_be_none: bool
+) -> None:
+    on_offer = ["original", "all"]
+    for dataset, templates in named.items():
+        try:
+            examples, offered = read_examples(dataset, settings), dataset.templates(settings)
+        except NotOnHand as absence:
+            selection.missing[dataset.name] = str(absence)
+            continue
+        on_offer += [template.name for template in offered]
+        if chosen := _chosen(dataset, offered, templates, settings.templates):
+            selection.tasks.extend(TemplateTask(examples, template) for template in chosen)
+            selection.datasets[dataset.name] = _summary(examples, chosen, settings)
+    if len(selection.missing) == len(named) and not may_be_none:
+        advice = "".join(f"\n  {name}: {how}" for name, how in selection.missing.items())
+        raise ZsgError(f"None of the data sets is on hand.{advice}")
+    refuse_unknown(settings.templates, on_offer, "No chosen task has a template")
 
 
 def _chosen(
@@ -133,14 +150,24 @@ def _chosen(
     if lacking := named - {template.name for template in offered}:
         raise ZsgError(f"The template file of {dataset.name} lacks {min(lacking)!r}.")
     # Naming some of a set's tasks narrows the choice to them.
-    whole = named >= set(dataset.template_names)
+    if not named >= set(dataset.template_names):
+        offered = [template for template in offered if template.name in named]
+    if "all" in wanted:
+        return list(offered)
+    names = {*wanted, *named} if "original" in wanted else set(wanted)
+    return [template for template in offered if template.name in names]
 
-    def is_wanted(template: PromptMaker) -> bool:
-        asked = (
-            "all" in wanted
-            or template.name in wanted
-            or ("original" in wanted and template.name in named)
-        )
-        return asked and (whole or template.name in named)
 
-    return list(filter(is_wanted, offered))
+def _summary(examples: Examples, chosen: list[PromptMaker], settings: TaskSettings) -> DataSummary:
+    official = examples.dataset.splits[settings.split]
+    return DataSummary(
+        source=examples.source,
+        rows=examples.in_source,
+        official_rows=official,
+        partial=official is not None and examples.in_source < official,
+        examples=examples.sampled,
+        data_fingerprint=examples.fingerprint,
+        sample_fingerprint=sample_fingerprint(examples.in_source, examples.sampled, settings.seed),
+        templates_fingerprint=fingerprint([(t.name, t.text, t.options_text) for t in chosen]),
+        note=examples.dataset.note,
+    )

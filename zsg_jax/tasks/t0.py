@@ -5,15 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from zsg_jax.errors import ZsgError, located
+from zsg_jax.records import Fields, Row
 from zsg_jax.settings import TaskSettings
 from zsg_jax.tasks import t0_rows, tfds_data
 from zsg_jax.tasks.dataset import Dataset, clean_name
 from zsg_jax.tasks.files import DataFile
 from zsg_jax.text.documents import read_json_lines, read_yaml
-from zsg_jax.text.prompts import Row
 from zsg_jax.text.tables import read_table
-from zsg_jax.text.template_files import read_templates
-from zsg_jax.text.templates import Template
+from zsg_jax.text.templates import Template, read_templates
 
 PROMPTSOURCE = (
     "https://raw.githubusercontent.com/bigscience-workshop/promptsource/"
@@ -27,7 +26,7 @@ P3_INDEX = read_yaml(Path(__file__).with_name("p3_index.yaml"))
 class T0Dataset(Dataset):
     name: str
     promptsource_folder: str
-    fields_of: Callable[[t0_rows.Fields], t0_rows.Fields]
+    fields_of: Callable[[Fields], Fields]
     files: dict[str, DataFile]
     splits: dict[str, int | None]
     tfds_name: str | None = None
@@ -67,7 +66,7 @@ class T0Dataset(Dataset):
         )
         return read_templates(file.find(settings.data_dir, download=download))
 
-    def _records(self, source: Path, split: str) -> Iterator[tuple[str, t0_rows.Fields]]:
+    def _records(self, source: Path, split: str) -> Iterator[tuple[str, Fields]]:
         if source.is_dir():
             examples = tfds_data.read_prepared(source, self.tfds_splits.get(split, split))
             # TFDS shuffles. Where an example knows its number, the publishers' order comes back.

@@ -4,11 +4,9 @@ Every row gets an integer `label`, which is -1 where the record has none.
 """
 
 from collections.abc import Callable
-from typing import Any
 
+from zsg_jax.records import Fields
 from zsg_jax.text.labels import Classes, label_key
-
-Fields = dict[str, Any]
 
 
 def _numbering(*names: str) -> Callable[[object], int]:

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from zsg_jax.errors import ZsgError, did_you_mean, located
+from zsg_jax.errors import ZsgError, located, refuse_unknown
+from zsg_jax.records import Fields, Row
 from zsg_jax.settings import TaskSettings, values
 from zsg_jax.storage import absolute, as_path, is_remote
 from zsg_jax.tasks import tfds_data
@@ -13,11 +14,9 @@ from zsg_jax.tasks.dataset import Dataset, clean_name
 from zsg_jax.tasks.prompt_tasks import read_prompt_tasks
 from zsg_jax.text.documents import read_yaml
 from zsg_jax.text.labels import Classes
-from zsg_jax.text.prompts import Row
 from zsg_jax.text.questions import QUESTIONS_FILE
 from zsg_jax.text.tables import match_columns, read_table
-from zsg_jax.text.template_files import parse_templates, read_templates
-from zsg_jax.text.templates import Template
+from zsg_jax.text.templates import Template, parse_templates, read_templates
 
 KEYS = ("name", "note", "data", "tfds", "label", "classes", "templates")
 
@@ -43,8 +42,7 @@ class YamlTask(Dataset):
         if not isinstance(spec, dict):
             raise ZsgError(f"{path} must hold the keys {', '.join(KEYS)}.")
         self.spec: dict[str, Any] = spec
-        for key in spec.keys() - set(KEYS):
-            raise ZsgError(f"{path}: unknown key {key!r}.{did_you_mean(key, KEYS)}")
+        refuse_unknown(spec, KEYS, f"{path}: unknown key")
         if ("data" in spec) == ("tfds" in spec):
             raise ZsgError(
                 f"{path} must have either `data`, the path of a table, or `tfds`, a name."
@@ -92,7 +90,7 @@ class YamlTask(Dataset):
 
     def _tfds_records(
         self, source: Path, split: str, needed: set[str]
-    ) -> Iterator[tuple[str, dict[str, Any]]]:
+    ) -> Iterator[tuple[str, Fields]]:
         names = tfds_data.class_names(source, self.label)
         by_name = not all(label.isdigit() for label in self.classes.labels)
         for place, fields in tfds_data.read_prepared(source, split):

@@ -11,6 +11,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 from zsg_jax.errors import ZsgError
+from zsg_jax.records import Fields
 from zsg_jax.storage import as_path
 
 
@@ -30,7 +31,7 @@ def find_prepared(tfds_data_dir: str, name: str) -> Path | None:
     return versions[max(versions)] if versions else None
 
 
-def read_prepared(folder: Path, split: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def read_prepared(folder: Path, split: str) -> Iterator[tuple[str, Fields]]:
     """Each example, with its place, in plain Python values."""
     try:
         builder = tfds.builder_from_directory(str(folder))

@@ -1,9 +1,8 @@
 """Files of ready prompts: a JSON object a line, with `input` and `options`."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from zsg_jax.errors import located
 from zsg_jax.text.documents import read_json_lines
@@ -15,18 +14,15 @@ def read_prompt_file(path: Path, needed: tuple[str, ...] = ()) -> Iterator[Table
     for number, record in read_json_lines(path):
         place = f"{path}, line {number}"
         names = ("input", "options", *needed)
-        exact = all(name in record for name in names)
-        keys = (
-            dict(zip(names, names, strict=True))
-            if exact
-            else match_columns(list(record), names, (), place)
-        )
+        keys = {name: name for name in names}
+        if not keys.keys() <= record.keys():
+            keys = match_columns(list(record), names, (), place)
         fields = {name: record[key] for name, key in keys.items()}
         with located(place):
             fields["input"], fields["options"] = check_texts(fields["input"], fields["options"])
         yield TableRow(place, fields, record)
 
 
-def json_line(record: dict[str, Any]) -> bytes:
+def json_line(record: Mapping[str, object]) -> bytes:
     # Escaped, since some readers take U+2028 and its kin for the end of a line.
     return json.dumps(record, default=str).encode() + b"\n"

@@ -1,42 +1,9 @@
-"""The records that flow from tasks to scoring."""
+"""What a prompt may hold."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
 
 from zsg_jax.errors import ZsgError
 from zsg_jax.text.limits import MAX_FIELD_CHARACTERS, MAX_OPTIONS
-
-
-class Row(NamedTuple):
-    """An example of a data set."""
-
-    # In its source, from 0.
-    number: int
-    place: str
-    fields: dict[str, Any]
-    # Set where the row is meant for one template alone.
-    template: str | None = None
-
-
-class Prompt(NamedTuple):
-    input: str
-    options: tuple[str, ...]
-    row: int
-    gold: int
-    # What each option earns, where that is not 1 for `gold` and 0 for the others.
-    credit: tuple[float, ...] | None = None
-    subtask: str | None = None
-    canary: str | None = None
-    # Whether the template cut a long field.
-    shortened: bool | None = None
-
-    @property
-    def credits(self) -> tuple[float, ...]:
-        return self.credit or tuple(float(n == self.gold) for n in range(len(self.options)))
-
-    def as_record(self, task: str) -> dict[str, object]:
-        present = {name: value for name, value in self._asdict().items() if value is not None}
-        return {"task": task, **present}
 
 
 def check_texts(text: object, options: object) -> tuple[str, tuple[str, ...]]:

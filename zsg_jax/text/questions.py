@@ -2,11 +2,10 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from zsg_jax.text.template_files import read_templates
-from zsg_jax.text.templates import quoted_list
+from zsg_jax.text.documents import read_yaml
 
 QUESTIONS_FILE = Path(__file__).with_name("questions.yaml")
 NONE_OF_THE_ABOVE = "none of the above"
@@ -14,8 +13,12 @@ NONE_OF_THE_ABOVE = "none of the above"
 
 @functools.cache
 def wordings() -> tuple[str, ...]:
-    templates = read_templates(QUESTIONS_FILE, ["one", "another"])
-    return tuple(template.text.partition("{{")[0].strip() for template in templates)
+    templates = read_yaml(QUESTIONS_FILE)["templates"].values()
+    return tuple(text.partition("{{")[0].strip() for text in templates)
+
+
+def quoted_list(choices: Iterable[str]) -> str:
+    return " , ".join(f'" {choice} "' for choice in choices)
 
 
 def question(wording: str, choices: Sequence[str]) -> str:

@@ -1,22 +1,28 @@
-"""Prompt templates, as promptsource renders them."""
+"""Prompt templates: how they render, as in promptsource, and how YAML files hold them."""
 
 import collections
 import functools
 import random
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jinja2
 import jinja2.meta
 from jinja2.filters import do_truncate
 
-from zsg_jax.errors import ZsgError, did_you_mean
-from zsg_jax.text.prompts import Prompt, Row, check_texts
+from zsg_jax.errors import ZsgError, did_you_mean, first_repeated, refuse_unknown
+from zsg_jax.records import Fields, Prompt, Row
+from zsg_jax.text.documents import read_yaml
+from zsg_jax.text.prompts import check_texts
+from zsg_jax.text.questions import quoted_list
 from zsg_jax.text.sandbox import Sandbox
 
 # `|||` in a template's source becomes three non-characters, so that one in the data is only text.
 SEPARATOR = "\ufdd0\ufdd1\ufdd0"
 PRINTED_CHARACTERS = 2048
+NULLS = ("", "null", "~")
+TRUTHS = ("true", "True")
 
 
 class Template:
@@ -59,7 +65,7 @@ class Template:
             raise ZsgError(f"the target {target[:80]!r} is not among the options {options!r:.200}")
         return Prompt(text, options, row.number, gold, shortened=self._shortened or None)
 
-    def texts(self, fields: dict[str, Any]) -> tuple[str, tuple[str, ...], str | None]:
+    def texts(self, fields: Fields) -> tuple[str, tuple[str, ...], str | None]:
         """The input, the options and the target."""
         self._shortening = self._shortened = False
         options = self._fixed_options or self._parts(self._options[0], fields)
@@ -94,7 +100,7 @@ class Template:
         except (jinja2.TemplateError, RecursionError, SyntaxError) as error:
             raise ZsgError(f"the template {self.name!r} is not valid: {error}") from error
 
-    def _parts(self, template: jinja2.Template, fields: dict[str, Any]) -> tuple[str, ...]:
+    def _parts(self, template: jinja2.Template, fields: Fields) -> tuple[str, ...]:
         try:
             text = self._sandbox.rendered(template, fields)
         except jinja2.UndefinedError as error:
@@ -127,11 +133,6 @@ class Template:
         return _shuffled_list(tuple(items), self._order_key)
 
 
-def quoted_list(items: Iterable[str]) -> str:
-    """Choices as Puri and Catanzaro list them."""
-    return " , ".join(f'" {item} "' for item in items)
-
-
 @functools.lru_cache(maxsize=64)
 def _shuffled_list(items: tuple[str, ...], key: str) -> str:
     draws = random.Random(key)
@@ -141,3 +142,65 @@ def _shuffled_list(items: tuple[str, ...], key: str) -> str:
 def _most_frequent(items: Iterable[Any]) -> list[Any]:
     counts = collections.Counter(items)
     return [item for item, count in counts.items() if count == max(counts.values())]
+
+
+def read_templates(path: Path, classes: Sequence[str] = ()) -> list[Template]:
+    document = read_yaml(path)
+    if not isinstance(document, dict) or "templates" not in document:
+        raise ZsgError(f"{path} has no `templates`.")
+    return parse_templates(document["templates"], classes, path)
+
+
+def parse_templates(entries: Any, classes: Sequence[str], path: Path) -> list[Template]:
+    """Those that have options to rank. `classes` are the options of a short one that lists none."""
+    if isinstance(entries, list):
+        named = (
+            (entry.get("name") if isinstance(entry, dict) else None, entry) for entry in entries
+        )
+        pairs = [(name or f"template {n}", entry) for n, (name, entry) in enumerate(named, 1)]
+    elif isinstance(entries, dict):
+        pairs = list(entries.items())
+    else:
+        raise ZsgError(
+            f"{path}: `templates` must name each template, or be the path of a file of them."
+        )
+    templates = [
+        template for name, entry in pairs if (template := _parse(name, entry, classes, path))
+    ]
+    if not templates:
+        raise ZsgError(f"{path} has no template with answer options.")
+    if twice := first_repeated(template.name for template in templates):
+        raise ZsgError(f"{path}: two templates are named {twice!r}.")
+    return templates
+
+
+def _parse(name: str, entry: Any, classes: Sequence[str], path: Path) -> Template | None:
+    place = f"{path}, template {name!r}"
+    if isinstance(entry, str):
+        entry = {"input": entry}
+    if not isinstance(entry, dict):
+        raise ZsgError(f"{place}: expected a text, or `input` and `options`.")
+    if "jinja" in entry:
+        options = entry.get("answer_choices", "")
+        metadata = entry.get("metadata")
+        original = not isinstance(metadata, dict) or metadata.get("original_task") in TRUTHS
+        texts = entry.get("name", name), entry["jinja"], options
+    else:
+        refuse_unknown(entry, ("name", "input", "options"), f"{place}: unknown key")
+        options = entry.get("options") or [_verbatim(text) for text in classes]
+        original = True
+        if isinstance(options, list) and all(isinstance(option, str) for option in options):
+            options = " ||| ".join(options)
+        texts = name, entry.get("input"), options
+    if not all(isinstance(text, str) for text in texts):
+        raise ZsgError(f"{place}: its name, input and options must be texts. Put them in quotes.")
+    return None if options in NULLS else Template(*texts, original=original)
+
+
+def _verbatim(text: str) -> str:
+    """Jinja that prints `text` as it is."""
+    if "{" not in text and "|" not in text:
+        return text
+    return "".join(
+        f"{{{{ {character!r} }}}}" if character in "{|" else character for character in text
+    )

@@ -29,10 +29,9 @@ class Saver:
         return self._manager.latest_step() or 0
 
     def save(self, step: int, weights: Weights, state: Any) -> None:
+        args = ocp.args.Composite(state=ocp.args.StandardSave(_tree(weights, state)))
         try:
-            self._manager.save(
-                step, args=ocp.args.Composite(state=ocp.args.StandardSave(_tree(weights, state)))
-            )
+            self._manager.save(step, args=args)
         except (OSError, ValueError) as error:
             raise ZsgError(f"Cannot save step {step} in {self.folder}: {error}") from error
 

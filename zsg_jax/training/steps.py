@@ -11,6 +11,7 @@ import optax
 from jax import Array
 from jax.sharding import Mesh
 
+from zsg_jax.models.config import Gpt2Config
 from zsg_jax.models.gpt2 import Dropout, Gpt2
 from zsg_jax.models.weights import named_weights, with_values
 from zsg_jax.scoring.on_device import ancestors, edge_log_probabilities
@@ -21,7 +22,7 @@ from zsg_jax.training.batches import Batch
 Weights = dict[str, Array]
 
 
-def segmented(stock: Gpt2) -> tuple[Any, Weights]:
+def segmented(stock: Gpt2) -> tuple[Gpt2Config, Weights]:
     """The config and first weights of a GPT-2 with markers, types and a second position table."""
     config = dataclasses.replace(
         stock.config, vocabulary_size=stock.config.vocabulary_size + 3, segmented=True
@@ -37,9 +38,9 @@ def segmented(stock: Gpt2) -> tuple[Any, Weights]:
     }
 
 
-def model_with(template: Gpt2, weights: Weights, mesh: Mesh) -> Gpt2:
-    """Products take the template's dtype."""
-    return with_values(template, mesh, lambda name, wanted: weights[name].astype(wanted.dtype))
+def model_with(skeleton: Gpt2, weights: Weights, mesh: Mesh) -> Gpt2:
+    """`skeleton` is the model without values. Products take its dtype."""
+    return with_values(skeleton, mesh, lambda name, wanted: weights[name].astype(wanted.dtype))
 
 
 def make_optimiser(settings: TrainSettings) -> optax.GradientTransformation:
@@ -55,16 +56,16 @@ def make_optimiser(settings: TrainSettings) -> optax.GradientTransformation:
 
 
 def make_steps(
-    template: Gpt2, optimiser: optax.GradientTransformation, dropout_rate: float, mesh: Mesh
+    skeleton: Gpt2, optimiser: optax.GradientTransformation, dropout_rate: float, mesh: Mesh
 ) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """`accumulate` adds a batch's loss and gradient to a total, and `update` applies that."""
 
     def loss(weights: Weights, batch: Batch, key: Array) -> Array:
-        model = model_with(template, weights, mesh)
-        tokens, positions, types, descendants, readers, targets, shares = map(jnp.asarray, batch)
+        model = model_with(skeleton, weights, mesh)
+        tokens, positions, types, descendants, readouts, targets, shares = map(jnp.asarray, batch)
         dropout = Dropout(dropout_rate, key) if dropout_rate else None
         hidden, _ = model(tokens, positions, types, ancestors(descendants), dropout=dropout)
-        logits = model.logits(jax.vmap(lambda row, at: row[at])(hidden, readers))
+        logits = model.logits(jax.vmap(lambda row, at: row[at])(hidden, readouts))
         own = jnp.broadcast_to(jnp.arange(targets.shape[1]), targets.shape)
         return -(edge_log_probabilities(logits, own, targets) * shares).sum()
 

@@ -1,201 +1,176 @@
 """The training loop."""
 
-import dataclasses
-import json
 import math
 import statistics
-from typing import Any
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from zsg_jax.checkpoints import trained
-from zsg_jax.checkpoints.source import find_models
 from zsg_jax.checkpoints.vocabulary import BytePairs
 from zsg_jax.errors import ZsgError
-from zsg_jax.models.config import Gpt2Config
+from zsg_jax.loading.load import load
+from zsg_jax.loading.source import find_models
 from zsg_jax.models.gpt2 import Gpt2
 from zsg_jax.models.weights import sharding_of
 from zsg_jax.observer import Observer
+from zsg_jax.pipeline.preparation import TitleFormat, prepare
+from zsg_jax.pipeline.running import Constrained, run
+from zsg_jax.pipeline.scorer import Scorer
+from zsg_jax.records import Prompt, Request
 from zsg_jax.scoring import cluster
-from zsg_jax.scoring.engine import Engine
-from zsg_jax.scoring.formats import TitleFormat
-from zsg_jax.scoring.generation import constrained_choice
-from zsg_jax.scoring.gpt2.runner import Gpt2Runner
-from zsg_jax.scoring.requests import Request
-from zsg_jax.scoring.scorer import Scorer
+from zsg_jax.scoring.causal import CausalEngine
+from zsg_jax.scoring.engine import on_devices
 from zsg_jax.settings import ModelSettings, TrainSettings
-from zsg_jax.storage import as_path, write_bytes
+from zsg_jax.storage import as_path
 from zsg_jax.text.documents import read_json_lines
-from zsg_jax.text.questions import as_prompt
+from zsg_jax.text.prompt_files import json_line
+from zsg_jax.text.questions import as_prompt, split_prompt
 from zsg_jax.training import steps
-from zsg_jax.training.batches import batches, tokenised
-from zsg_jax.training.corpus import Corpus
-from zsg_jax.training.sampler import HELD_OUT_TITLES, Example, Sampler
+from zsg_jax.training.batches import batches
+from zsg_jax.training.questions import HELD_OUT_TITLES, Corpus, Sampler
 from zsg_jax.training.saving import Saver
 
 LOG = "log.jsonl"
 # These may change between a run and its resumption, as they do not change the weights.
 FREE_SETTINGS = ("corpus", "out", "evaluate_every", "save_every")
+RECENT_STEPS = 50
+
+
+class LogLine(NamedTuple):
+    step: int
+    loss: float | None = None
+    title_accuracy: float | None = None
+
+    def saved(self) -> dict[str, float]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
 
 
 class Trainer:
     def __init__(self, settings: TrainSettings, observer: Observer):
         if not settings.corpus or not settings.out:
             raise ZsgError("Training needs --corpus, tables with a title and a text, and --out.")
-        self.settings = settings
-        self.observer = observer
-        self.folder = as_path(settings.out)
+        self.settings, self.observer, self.folder = settings, observer, as_path(settings.out)
+        stock = ModelSettings(settings.model, dtype="float32", mesh="model=1", step_tokens=2048)
         with cluster.together() as facts:
             corpus = Corpus(settings)
             observer.note(
                 f"{len(corpus.training):,} documents to train on, {len(corpus.held_out):,} held "
-                "out, "
-                f"{corpus.left_out:,} left out as empty or for a long title."
+                f"out, {corpus.left_out:,} left out as empty or for a long title."
             )
             self.sampler = Sampler(corpus, settings)
-            self.recipe = {
-                k: v for k, v in dataclasses.asdict(settings).items() if k not in FREE_SETTINGS
-            }
+            self.recipe = {k: v for k, v in vars(settings).items() if k not in FREE_SETTINGS}
             self.recipe["corpus"] = corpus.fingerprint
             self._refuse_other_recipe()
-            facts |= self.recipe
-
-        model_settings = ModelSettings(
-            model=settings.model, dtype="float32", mesh="model=1", step_tokens=2048
-        )
-        source = find_models(model_settings)[-1]
-        if not isinstance(source.config, Gpt2Config) or source.config.segmented:
-            raise ZsgError(
-                f"Title training starts from a stock GPT-2, which {settings.model} is not."
-            )
+            facts |= {name: repr(value) for name, value in self.recipe.items()}
+            source = find_models(stock)[-1]
+            if not source.family.takes_title_training:
+                raise ZsgError(f"Title training starts from a stock GPT-2, not {settings.model}.")
         # With a block for each layer on any device, a checkpoint resumes on any other.
-        self.stock = Scorer(source, scanned=False)
-        self.mesh = self.stock.engine.runner.mesh
-        self.capacity = self.stock.layout.capacity
-        self.config, self.weights = steps.segmented(self.stock.engine.runner.model)
-        self.reader = TitleFormat(source.vocabulary, model_settings, self.config)
-        on_cpu = jax.default_backend() == "cpu"
-        dtype = (
-            ("float32" if on_cpu else "bfloat16") if settings.dtype == "auto" else settings.dtype
+        self.stock = load(source, scanned=False)
+        self.mesh, self.capacity = self.stock.engine.mesh, self.stock.engine.capacity
+        self.config, self.weights = steps.segmented(self.stock.engine.model)
+        self.format = TitleFormat(source.vocabulary, stock, self.config)
+        self.format.max_text_tokens = settings.max_text_tokens
+        usual = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+        self.skeleton = Gpt2(
+            self.config, usual if settings.dtype == "auto" else settings.dtype, False
         )
-        self.template = Gpt2(self.config, dtype, scanned=False)
 
-    def run(self) -> list[dict[str, Any]]:
+    def run(self) -> list[LogLine]:
         """Trains on from the folder's latest checkpoint, and returns the log."""
         settings, optimiser = self.settings, steps.make_optimiser(self.settings)
         saver = Saver(self.folder)
-        everywhere = sharding_of(self.mesh)
-        weights, state = jax.jit(lambda w: (w, optimiser.init(w)), out_shardings=everywhere)(
-            self.weights
-        )
-        if saver.latest_step:
+
+        def start(weights: steps.Weights) -> tuple:
+            no_total = jax.tree.map(jnp.zeros_like, (jnp.float32(0), weights))
+            return weights, optimiser.init(weights), no_total
+
+        weights, state, total = jax.jit(start, out_shardings=sharding_of(self.mesh))(self.weights)
+        done = saver.latest_step
+        if done:
             weights, state = saver.restore(weights, state)
-            self.observer.note(f"Resuming after step {saver.latest_step:,}.")
-            log = [
-                line
-                for _, line in read_json_lines(self.folder / LOG)
-                if line["step"] <= saver.latest_step
-            ]
+            self.observer.note(f"Resuming after step {done:,}.")
+            lines = (LogLine(**line) for _, line in read_json_lines(self.folder / LOG))
+            log = [line for line in lines if line.step <= done]
         else:
             log = [self._begin()]
         del self.weights, self.stock
 
-        accumulate, update = steps.make_steps(self.template, optimiser, settings.dropout, self.mesh)
-        total = jax.jit(
-            lambda w: jax.tree.map(jnp.zeros_like, (0.0 * w["types"].sum(), w)),
-            out_shardings=everywhere,
-        )(weights)
-        send = Gpt2Runner(self.template, self.mesh, self.capacity).on_devices
-        with self.observer.progress("Training", settings.steps - saver.latest_step) as advance:
-            for step in range(saver.latest_step + 1, settings.steps + 1):
+        accumulate, update = steps.make_steps(self.skeleton, optimiser, settings.dropout, self.mesh)
+        with self.observer.progress("Training", settings.steps - done) as advance:
+            for step in range(done + 1, settings.steps + 1):
                 key = jax.random.fold_in(jax.random.key(settings.seed), step)
-                parts = batches(
-                    self.requests(step), self.reader.context, self.config, settings, self.capacity
-                )
+                requests = self.requests(step)
+                parts = batches(requests, self.format.context, self.config, settings, self.capacity)
                 for part, batch in enumerate(parts):
-                    total = accumulate(weights, send(batch), jax.random.fold_in(key, part), total)
+                    sent = on_devices(batch, self.mesh)
+                    total = accumulate(weights, sent, jax.random.fold_in(key, part), total)
                 weights, state, total, loss = update(weights, state, total)
                 log.append(self._log_line(step, float(loss), weights, log))
                 if step % settings.save_every == 0 or step == settings.steps:
-                    self._write_log(log)
+                    with cluster.leader_writing(self.folder / LOG) as file:
+                        file.writelines(json_line(line.saved()) for line in log)
                     saver.save(step, weights, state)
                 advance(1)
         return log
 
     def requests(self, step: int) -> list[Request]:
+        """Each has its answer as its only option."""
         size = self.settings.batch_size
-        examples = map(self.sampler.example, range((step - 1) * size, step * size))
-        return [
-            tokenised(example, [example.answer], self.reader, self.settings) for example in examples
-        ]
+        prompts = map(self.sampler.prompt, range((step - 1) * size, step * size))
+        return [self.format.request(Prompt(p.input, (p.options[p.gold],))) for p in prompts]
 
-    def _begin(self) -> dict[str, Any]:
+    def _begin(self) -> LogLine:
         """Describes the model in its folder, and measures the stock model in its own format."""
-        vocabulary, reader = self.reader.vocabulary, self.stock.format
+        vocabulary = self.format.vocabulary
         assert isinstance(vocabulary, BytePairs)
         if cluster.is_leader():
             trained.write_description(self.folder, self.config, vocabulary.definition, self.recipe)
 
-        def request(example: Example) -> Request:
-            text = vocabulary.decode(
-                vocabulary.encode(example.text)[: self.settings.max_text_tokens]
-            )
-            return reader.cut(reader.tokenise(as_prompt(example.question, text), example.choices))
+        def with_text_cut(prompt: Prompt) -> Prompt:
+            question, text = split_prompt(prompt.input, prompt.options)
+            kept = vocabulary.decode(vocabulary.encode(text)[: self.settings.max_text_tokens])
+            return prompt._replace(input=as_prompt(question, kept))
 
-        accuracy = self._title_accuracy(self.stock.engine, request)
+        accuracy = _accuracy(self.stock, map(with_text_cut, self.sampler.held_out()))
         self.observer.note(
             f"The stock model picks the right one of {HELD_OUT_TITLES} titles for {accuracy:.1%}."
         )
-        return {"step": 0, "title_accuracy": accuracy}
+        return LogLine(0, title_accuracy=accuracy)
 
     def _log_line(
-        self, step: int, loss: float, weights: steps.Weights, log: list[dict[str, Any]]
-    ) -> dict[str, Any]:
+        self, step: int, loss: float, weights: steps.Weights, log: list[LogLine]
+    ) -> LogLine:
         if not math.isfinite(loss):
             raise ZsgError(f"The loss is not finite at step {step}. Try a lower --learning-rate.")
-        line: dict[str, Any] = {"step": step, "loss": loss}
-        if step % self.settings.evaluate_every == 0 or step == self.settings.steps:
-            model = steps.model_with(self.template, weights, self.mesh)
-            line["title_accuracy"] = self._title_accuracy(
-                Engine(Gpt2Runner(model, self.mesh, self.capacity)),
-                lambda example: tokenised(example, example.choices, self.reader, self.settings),
-            )
-            recent = statistics.fmean([loss, *(earlier["loss"] for earlier in log[1:][-49:])])
-            self.observer.note(
-                f"Step {step:,}: loss {recent:.3f}, held-out title accuracy "
-                f"{line['title_accuracy']:.1%}."
-            )
-        return line
-
-    def _title_accuracy(self, engine: Engine, request_of: Any) -> float:
-        examples = self.sampler.held_out()
-        chosen = zip(
-            examples, engine.score(map(request_of, examples), constrained_choice), strict=True
+        if step % self.settings.evaluate_every and step < self.settings.steps:
+            return LogLine(step, loss)
+        model = steps.model_with(self.skeleton, weights, self.mesh)
+        scorer = Scorer(CausalEngine(model, self.mesh, self.capacity), self.format)
+        accuracy = _accuracy(scorer, self.sampler.held_out())
+        losses = [line.loss for line in log if line.loss is not None]
+        recent = statistics.fmean([*losses, loss][-RECENT_STEPS:])
+        self.observer.note(
+            f"Step {step:,}: loss {recent:.3f}, held-out title accuracy {accuracy:.1%}."
         )
-        return statistics.fmean(
-            example.choices[choice] == example.answer for example, choice in chosen
-        )
-
-    def _write_log(self, log: list[dict[str, Any]]) -> None:
-        if cluster.is_leader():
-            write_bytes(
-                self.folder / LOG, "".join(json.dumps(line) + "\n" for line in log).encode()
-            )
+        return LogLine(step, loss, accuracy)
 
     def _refuse_other_recipe(self) -> None:
         folder = self.folder
-        has_steps = folder.is_dir() and any(
-            child.name.startswith("checkpoint_") for child in folder.iterdir()
-        )
         if not trained.is_trained(folder):
             if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
                 raise ZsgError(f"{folder} holds other files. Choose another --out.")
-        elif has_steps:
-            before = trained.read_description(folder)["training"]
-            if changed := [
-                f"{k} was {before.get(k)}" for k, v in self.recipe.items() if before.get(k) != v
-            ]:
-                raise ZsgError(
-                    f"{folder} holds another training ({'; '.join(changed)}). Choose another --out."
-                )
+        elif any(child.name.startswith("checkpoint_") for child in folder.iterdir()):
+            before = trained.read_training(folder)
+            changed = [name for name, value in self.recipe.items() if before.get(name) != value]
+            if changed:
+                listed = "; ".join(f"{name} was {before.get(name)}" for name in changed)
+                raise ZsgError(f"{folder} holds another training ({listed}). Choose another --out.")
+
+
+def _accuracy(scorer: Scorer, prompts: Iterable[Prompt]) -> float:
+    prepared = prepare({"the held-out documents": prompts}, scorer.format)
+    return statistics.fmean(scored.earned for scored in run(scorer, prepared, Constrained()))

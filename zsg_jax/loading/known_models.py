@@ -1,0 +1,32 @@
+"""What is known about published checkpoints, by their hub ids."""
+
+import re
+from typing import NamedTuple
+
+
+class KnownModel(NamedTuple):
+    input_eos: bool | None
+    trained_on: frozenset[str] = frozenset()
+
+
+_FLAN = """rte cb anli_r1 anli_r2 anli_r3 wsc winogrande copa story_cloze hellaswag wic
+bigbench_strategyqa bigbench_winowhy
+sst2 ag_news dbpedia yahoo_answers amazon_polarity yelp_polarity"""
+
+KNOWN_MODELS = {
+    r"bigscience/t0(_3b|_single_prompt|_original_task_only)?": KnownModel(False),
+    r"bigscience/t0p": KnownModel(False, frozenset({"hellaswag"})),
+    r"bigscience/t0pp": KnownModel(False, frozenset({"hellaswag", "copa", "wsc", "wic"})),
+    r"google/t5-\w+-lm-adapt": KnownModel(False),
+    r"google/flan-t5-\w+": KnownModel(True, frozenset(_FLAN.split())),
+    r"(google-t5/)?t5-(small|base|large|3b|11b)": KnownModel(
+        True, frozenset({"rte", "cb", "copa", "wic", "wsc", "sst2"})
+    ),
+}
+
+
+def look_up(hub_id: str | None) -> KnownModel:
+    for pattern, known in KNOWN_MODELS.items():
+        if re.fullmatch(pattern, hub_id or "", re.IGNORECASE):
+            return known
+    return KnownModel(None)

@@ -1,0 +1,1 @@
+"""From prompts to what a model makes of them. Every command and Python function comes this way."""

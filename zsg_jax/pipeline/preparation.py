@@ -1,0 +1,240 @@
+"""From prompts to requests. This needs no weights, so a bad prompt stops a job before they load.
+
+A format tokenises a prompt when it is prepared, and cuts it when it is run: only the loaded model
+may be able to say whether an end token has to fit in too.
+"""
+
+import abc
+import copy
+import functools
+import hashlib
+import marshal
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Self
+
+from zsg_jax.checkpoints.vocabulary import NoVocabularyError, Vocabulary
+from zsg_jax.errors import ZsgError, at_place
+from zsg_jax.models.config import Gpt2Config
+from zsg_jax.records import Prompt, Request, Tokens
+from zsg_jax.scoring import cluster
+from zsg_jax.settings import ModelSettings
+from zsg_jax.text.questions import split_prompt
+from zsg_jax.text.spool import Spool, Spooled
+
+TITLE_SEQUENCE_TOKENS = 512
+
+
+class EndToken(NamedTuple):
+    """Whether inputs get the end token, and why."""
+
+    is_added: bool
+    reason: str
+
+
+class PromptFormat(abc.ABC):
+    """How a kind of model reads a prompt: its tokens, and what a cut takes away."""
+
+    option_prefix = ""
+    ends_options = True
+    # None until it is decided. Until then no end token is added.
+    end_token: EndToken | None = None
+
+    def __init__(self, vocabulary: Vocabulary, settings: ModelSettings):
+        self.vocabulary = vocabulary
+        self.max_input = settings.max_input_tokens
+        self.max_target = settings.max_target_tokens
+        # Most templates have the same options in every row, and most rows under every template.
+        self._option = functools.lru_cache(maxsize=1 << 16)(self._tokenised_option)
+        self._options = functools.lru_cache(maxsize=256)(self._tokenised_options)
+
+    @property
+    def end_id(self) -> int:
+        return self.vocabulary.end_id
+
+    def with_end_token(self, end_token: EndToken) -> Self:
+        decided = copy.copy(self)
+        decided.end_token = end_token
+        return decided
+
+    def tokenise(self, prompt: Prompt) -> Request:
+        return Request(self._tokenised_input(prompt), self._options(prompt.options))
+
+    def cut(self, tokenised: Request, new_tokens: int = 0) -> tuple[Request, bool]:
+        """What the model sees, with room to generate `new_tokens`, and whether that is less."""
+        options = tuple(option[: self.max_target] for option in tokenised.options)
+        room = self.input_room(max((new_tokens, *map(len, options))))
+        tokens = tokenised.input
+        is_too_long = len(tokens) > room
+        if is_too_long:
+            tokens = self._cut_input(tokens, room)
+        if self.end_token and self.end_token.is_added:
+            tokens += (self.end_id,)
+        return Request(tokens, options), is_too_long or options != tokenised.options
+
+    def request(self, prompt: Prompt) -> Request:
+        """Both steps at once."""
+        return self.cut(self.tokenise(prompt))[0]
+
+    def answer(self, generated: Sequence[int]) -> str:
+        return self.vocabulary.decode(generated).strip()
+
+    @abc.abstractmethod
+    def input_room(self, longest_option: int) -> int: ...
+
+    @abc.abstractmethod
+    def _cut_input(self, tokens: Tokens, room: int) -> Tokens: ...
+
+    def _tokenised_input(self, prompt: Prompt) -> Tokens:
+        return self._encoded(prompt.input, "the input")
+
+    def _tokenised_options(self, options: tuple[str, ...]) -> tuple[Tokens, ...]:
+        return tuple(map(self._option, options))
+
+    def _tokenised_option(self, text: str) -> Tokens:
+        tokens = self._encoded(self.option_prefix + text, "an option")
+        return (*tokens, self.end_id) if self.ends_options else tokens
+
+    def _encoded(self, text: str, name: str) -> Tokens:
+        if tokens := self.vocabulary.encode(text):
+            return tuple(tokens)
+        raise ZsgError(f"{name}, {text[:40]!r}, has no tokens in the model's vocabulary")
+
+
+class T5Format(PromptFormat):
+    """T0's: an input loses its end, but keeps an end token. An option may lose its end token."""
+
+    end_id = 1
+
+    def input_room(self, longest_option: int) -> int:
+        return self.max_input - 1 if self.end_token and self.end_token.is_added else self.max_input
+
+    def _cut_input(self, tokens: Tokens, room: int) -> Tokens:
+        return tokens[:room]
+
+
+class CausalFormat(PromptFormat):
+    """The prompt, then a space and the option. A prompt that is too long loses its beginning."""
+
+    option_prefix = " "
+    ends_options = False
+    end_token: EndToken | None = EndToken(False, "a causal model")
+
+    def __init__(self, vocabulary: Vocabulary, settings: ModelSettings, context: int):
+        if settings.input_eos == "yes":
+            raise ZsgError("--input-eos yes is for T5. GPT-2 goes on from its input's last token.")
+        super().__init__(vocabulary, settings)
+        self.context = context
+        self.max_target = min(self.max_target, context // 2)
+
+    def input_room(self, longest_option: int) -> int:
+        return min(self.max_input, self.context - longest_option)
+
+    def answer(self, generated: Sequence[int]) -> str:
+        """A model that was never taught to stop goes on writing. Its first line is its answer."""
+        return super().answer(generated).partition("\n")[0].strip()
+
+    def _tokenised_input(self, prompt: Prompt) -> Tokens:
+        return self._encoded(prompt.input.rstrip(), "the input")
+
+    def _cut_input(self, tokens: Tokens, room: int) -> Tokens:
+        return tokens[-room:]
+
+
+class TitleFormat(CausalFormat):
+    """Puri and Catanzaro's three segments. A text that is too long loses its end."""
+
+    ends_options = True
+    # Training may set a limit of its own.
+    max_text_tokens: int | None = None
+
+    def __init__(self, vocabulary: Vocabulary, settings: ModelSettings, config: Gpt2Config):
+        super().__init__(vocabulary, settings, min(TITLE_SEQUENCE_TOKENS, config.positions))
+        self.markers = config.markers
+
+    def _segments(self, question: Sequence[int], text: Sequence[int]) -> Tokens:
+        to_question, to_text, to_answer = self.markers
+        return (to_question, *question, self.end_id, to_text, *text, self.end_id, to_answer)
+
+    def _tokenised_input(self, prompt: Prompt) -> Tokens:
+        question, text = map(self.vocabulary.encode, split_prompt(prompt.input, prompt.options))
+        return self._segments(question, text[: self.max_text_tokens])
+
+    def _cut_input(self, tokens: Tokens, room: int) -> Tokens:
+        split = tokens.index(self.markers[1])
+        question, text = tokens[1 : split - 1], tokens[split + 1 : -2]
+        room = max(0, room - len(self._segments((), ())))
+        # A very long list of choices must still leave a quarter of the room to the text.
+        text = text[: max(room // 4, room - len(question))]
+        return self._segments(question[: room - len(text)], text)
+
+
+class Prepared:
+    """Prompts with their tokens, on disk, and what checking them showed."""
+
+    def __init__(self, prompts: Iterable[Prompt | None], format: PromptFormat, spool: Spool):
+        self.skipped = self.cut = self.collapsed = 0
+        self.tokens = self.unknown_tokens = self.longest_option = 0
+        self.golds: Counter[int] = Counter()
+        # Whether the format made any of the tokens.
+        self.is_text = False
+        self._digest = hashlib.sha256()
+        self.items: Spooled[tuple[Prompt, tuple[Request, ...]]]
+        self.items = spool.add(self._checked(prompts, format))
+        self.fingerprint = self._digest.hexdigest()[:16]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def unknown_token_share(self) -> float:
+        return self.unknown_tokens / max(1, self.tokens)
+
+    def _checked(
+        self, prompts: Iterable[Prompt | None], format: PromptFormat
+    ) -> Iterator[tuple[Prompt, tuple[Request, ...]]]:
+        for prompt in prompts:
+            if prompt is None:
+                self.skipped += 1
+                continue
+            requests = prompt.requests
+            if not requests:
+                try:
+                    requests = (format.tokenise(prompt),)
+                    _, is_cut = format.cut(requests[0])
+                except NoVocabularyError:
+                    raise
+                except ZsgError as error:
+                    raise at_place(prompt.place, error) from error
+                self.is_text = True
+                self.cut += is_cut or bool(prompt.shortened)
+            self._count(prompt, requests, format.vocabulary.unknown_id)
+            yield prompt, requests
+
+    def _count(self, prompt: Prompt, requests: Sequence[Request], unknown_id: int | None) -> None:
+        self.golds[prompt.gold] += 1
+        for request in requests:
+            self.tokens += request.size
+            self.collapsed += len(set(request.options)) < len(request.options)
+            self.longest_option = max((self.longest_option, *map(len, request.options)))
+            self.unknown_tokens += sum(
+                p.count(unknown_id) for p in (request.input, *request.options)
+            )
+        # Version 2 writes equal values alike, whether or not they are the same objects.
+        self._digest.update(marshal.dumps((prompt.saved(), tuple(map(tuple, requests))), 2))
+
+
+def prepare(
+    prompts: Mapping[str, Iterable[Prompt | None]],
+    format: PromptFormat,
+    advance: Callable[[float], None] = lambda _: None,
+) -> list[Prepared]:
+    """Tokenises and checks each named group of prompts. None is a row that a template skips."""
+    spool: Spool = Spool()
+    prepared = []
+    with cluster.together() as facts:
+        for name, group in prompts.items():
+            prepared.append(Prepared(group, format, spool))
+            facts[name] = prepared[-1].fingerprint
+            advance(len(prepared[-1]) + prepared[-1].skipped)
+    return prepared

@@ -1,0 +1,161 @@
+"""A model that ranks options and generates, as Python programs use it."""
+
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from zsg_jax.checkpoints.fingerprint import weights_fingerprint
+from zsg_jax.errors import ZsgError, located
+from zsg_jax.pipeline.preparation import PromptFormat, prepare
+from zsg_jax.pipeline.running import Generate, Method, Rank, run
+from zsg_jax.records import Prompt, Request, Scored, Tokens
+from zsg_jax.scoring.engine import Engine, NotFiniteError
+from zsg_jax.settings import MAX_INPUT_TOKENS, MAX_NEW_TOKENS, MAX_TARGET_TOKENS
+from zsg_jax.text.prompts import check_input, check_texts
+
+
+class Scorer:
+    """A model on its mesh, and the format in which it reads. `zsg_jax.load` makes one."""
+
+    def __init__(self, engine: Engine, format: PromptFormat):
+        self.engine, self.format = engine, format
+        self._weights_fingerprint: str | None = None
+
+    @property
+    def dtype(self) -> str:
+        return str(self.engine.model.embedding.dtype)
+
+    @property
+    def input_eos(self) -> bool:
+        """Whether the end token is put on inputs that are given as text."""
+        return bool(self.format.end_token and self.format.end_token.is_added)
+
+    def weights_fingerprint(self) -> str:
+        """The first call reads every weight."""
+        if self._weights_fingerprint is None:
+            self._weights_fingerprint = weights_fingerprint(self.engine.model, self.engine.mesh)
+        return self._weights_fingerprint
+
+    def score(self, inputs: Sequence[str], options: Sequence[Sequence[str]]) -> list[list[float]]:
+        """The log-likelihood of each option of each input."""
+        scored = self._run(_text_prompt, inputs, options, Rank())
+        return [list(each.log_likelihoods or ()) for each in scored]
+
+    def score_ids(
+        self, inputs: Sequence[Sequence[int]], options: Sequence[Sequence[Sequence[int]]]
+    ) -> list[list[float]]:
+        """The same for token ids, to which nothing is added and from which nothing is cut."""
+        scored = self._run(_id_prompt, inputs, options, Rank())
+        return [list(each.log_likelihoods or ()) for each in scored]
+
+    def generate(self, inputs: Sequence[str], max_new_tokens: int = 64) -> list[str]:
+        """Each input's greedy continuation."""
+        generated = self._generate(
+            lambda text: Prompt(check_input(text), ()), inputs, max_new_tokens
+        )
+        return list(map(self.format.vocabulary.decode, generated))
+
+    def generate_ids(
+        self, inputs: Sequence[Sequence[int]], max_new_tokens: int = 64
+    ) -> list[list[int]]:
+        """The same for token ids. The end token is left out."""
+        return self._generate(lambda ids: _id_prompt(ids, ()), inputs, max_new_tokens)
+
+    def explain(self, text: str, options: Sequence[str]) -> list[list[tuple[str, float]]]:
+        """Each option's tokens with their log-probabilities, which sum to its score."""
+        request = self.format.request(_text_prompt(text, options))
+        try:
+            (scores,) = self.engine.score([request], lambda _, by_token: by_token)
+        except NotFiniteError as error:
+            raise ZsgError(f"The prompt {error}") from error
+        pieces = (map(self.format.vocabulary.piece, option) for option in request.options)
+        return [list(zip(*pair, strict=True)) for pair in zip(pieces, scores, strict=True)]
+
+    def score_fn(self, dataset: Any) -> list[tuple[int, float]]:
+        """For `seqio.Evaluator.evaluate`. Rows with the same input share one encoder pass."""
+        rows_of: dict[Tokens, dict[int, Tokens]] = defaultdict(dict)
+        for index, inputs, targets, _ in _evaluators_rows(dataset):
+            rows_of[inputs][index] = targets
+        scores = self.score_ids(list(rows_of), [list(rows.values()) for rows in rows_of.values()])
+        indices = [index for rows in rows_of.values() for index in rows]
+        return sorted(zip(indices, np.concatenate(scores).tolist(), strict=True))
+
+    def predict_fn(self, dataset: Any) -> list[tuple[int, list[int]]]:
+        """For `seqio.Evaluator.evaluate`. As in T5X, the targets' padded length is the limit."""
+        indices, inputs, _, padded_lengths = zip(*_evaluators_rows(dataset), strict=True)
+        generated = self.generate_ids(inputs, min(MAX_NEW_TOKENS, max(padded_lengths)))
+        return list(zip(indices, generated, strict=True))
+
+    def check_ids(self, request: Request, new_tokens: int) -> None:
+        """For tokens that the format did not make."""
+        if not request.options and not new_tokens:
+            raise ZsgError("there is no option")
+        for number, option in enumerate(request.options):
+            self._check_tokens(option, f"option {number}", MAX_TARGET_TOKENS)
+        room = self.engine.longest_input(max((new_tokens, *map(len, request.options))))
+        self._check_tokens(request.input, "the input", min(MAX_INPUT_TOKENS, room))
+
+    def _check_tokens(self, tokens: Tokens, name: str, longest: int) -> None:
+        if not 0 < len(tokens) <= longest:
+            raise ZsgError(f"{name} has {len(tokens)} tokens; it must have 1 to {longest}")
+        # JAX would take the nearest row of the embedding without a word.
+        rows = self.engine.model.config.vocabulary_size
+        if min(tokens) < 0 or max(tokens) >= rows:
+            raise ZsgError(f"{name} has a token id outside the model's 0 to {rows - 1}")
+
+    def _generate(
+        self, prompt_of: Callable[[Any], Prompt], inputs: Sequence[Any], most: int
+    ) -> list[list[int]]:
+        if not 1 <= most <= MAX_NEW_TOKENS:
+            raise ZsgError(f"max_new_tokens is {most}, but must be 1 to {MAX_NEW_TOKENS}.")
+        scored = self._run(lambda given, _: prompt_of(given), inputs, inputs, Generate(most))
+        return [list(each.generated[0]) for each in scored]
+
+    def _run(
+        self,
+        prompt_of: Callable[[Any, Any], Prompt],
+        inputs: Sequence[Any],
+        options: Sequence[Any],
+        method: Method,
+    ) -> Iterator[Scored]:
+        if isinstance(inputs, str) or len(inputs) != len(options):
+            raise ZsgError("Give a list of inputs and, to score, a list of options for each.")
+
+        def prompts() -> Iterator[Prompt]:
+            for number, given in enumerate(zip(inputs, options, strict=True)):
+                place = f"Prompt {number}"
+                with located(place):
+                    prompt = prompt_of(*given)
+                yield prompt._replace(place=place)
+
+        return run(self, prepare({"the prompts": prompts()}, self.format), method)
+
+
+def _text_prompt(text: str, options: Sequence[str]) -> Prompt:
+    return Prompt(*check_texts(text, options))
+
+
+def _id_prompt(ids: Iterable[int], options: Iterable[Iterable[int]]) -> Prompt:
+    try:
+        parts = [tuple(map(operator.index, part)) for part in (ids, *options)]
+    except TypeError:
+        raise ZsgError("the input and each option must be a sequence of token ids") from None
+    return Prompt("", (), requests=(Request(parts[0], tuple(parts[1:])),))
+
+
+def _evaluators_rows(dataset: Any) -> Iterator[tuple[int, Tokens, Tokens, int]]:
+    """`seqio.Evaluator` hands over padded rows of `(index, features)`."""
+    for index, features in dataset.as_numpy_iterator():
+        if "encoder_input_tokens" not in features or "encoder_segment_ids" in features:
+            raise ZsgError(
+                "Give seqio.Evaluator the converter seqio.EncDecFeatureConverter(pack=False)."
+            )
+        inputs, targets = features["encoder_input_tokens"], features["decoder_target_tokens"]
+        yield int(index), _unpadded(inputs), _unpadded(targets), len(targets)
+
+
+def _unpadded(ids: np.ndarray) -> Tokens:
+    return tuple(np.trim_zeros(ids, "b").tolist())

@@ -1,0 +1,115 @@
+"""The four forms of an example, in the order in which it takes them."""
+
+import array
+import hashlib
+import itertools
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+Tokens = tuple[int, ...]
+# A user's columns or JSON keys, under the user's names.
+Fields = dict[str, Any]
+
+
+class Row(NamedTuple):
+    """An example as its data set has it."""
+
+    # In its source, from 0.
+    number: int
+    place: str
+    fields: Fields
+    subtask: str | None = None
+    # Set where the row is meant for one template alone.
+    template: str | None = None
+
+
+class Request(NamedTuple):
+    """A prompt as token ids."""
+
+    input: Tokens
+    options: tuple[Tokens, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.input) + sum(map(len, self.options))
+
+    def digest(self) -> str:
+        parts = (self.input, *self.options)
+        numbers = array.array("i", itertools.chain([len(parts)], map(len, parts), *parts))
+        return hashlib.blake2b(numbers, digest_size=12).hexdigest()
+
+
+class Prompt(NamedTuple):
+    """A text, and the options that may follow it."""
+
+    input: str
+    options: tuple[str, ...]
+    row: int = 0
+    gold: int = 0
+    # What each option earns, where that is not 1 for `gold` and 0 for the others.
+    credit: tuple[float, ...] | None = None
+    subtask: str | None = None
+    canary: str | None = None
+    # Whether the template cut a long field.
+    shortened: bool | None = None
+    # How an error names the prompt.
+    place: str = ""
+    # Tokens that the source made itself, which go to the model as they are. There are several
+    # requests where each option has an input of its own.
+    requests: tuple[Request, ...] = ()
+
+    @property
+    def credits(self) -> tuple[float, ...]:
+        return self.credit or tuple(float(n == self.gold) for n in range(len(self.options)))
+
+    def saved(self) -> Fields:
+        """What a line in a file of prompts holds."""
+        return _present(self, SAVED_OF_PROMPT)
+
+
+class Scored(NamedTuple):
+    """What the model made of a prompt. The method decides which fields it has."""
+
+    prompt: Prompt
+    prediction: int | None
+    log_likelihoods: Sequence[float] | None = None
+    option_tokens: Sequence[int] | None = None
+    # The tokens generated for each request, their text, and why that text is no option.
+    generated: Sequence[Sequence[int]] = ()
+    output: str | None = None
+    invalid: str | None = None
+    is_cut: bool = False
+
+    @property
+    def earned(self) -> float:
+        return 0.0 if self.prediction is None else self.prompt.credits[self.prediction]
+
+    def saved(self) -> Fields:
+        """What a line in a run's file of scores holds."""
+        line = self.prompt.saved() | _present(self, SAVED_OF_SCORED)
+        if self.output is not None:
+            line["invalid"] = self.invalid
+        return line | {"prediction": self.prediction}
+
+    @classmethod
+    def from_saved(cls, line: Fields) -> "Scored":
+        prompt = Prompt(**{name: line[name] for name in SAVED_OF_PROMPT if name in line})
+        outcome = {name: line[name] for name in SAVED_OF_SCORED if name in line}
+        return cls(prompt, line["prediction"], **outcome)
+
+
+SAVED_OF_PROMPT = ("input", "options", "row", "gold", "credit", "subtask", "canary", "shortened")
+SAVED_OF_SCORED = ("log_likelihoods", "option_tokens", "output", "invalid")
+
+
+def first_best(scores: Sequence[float]) -> int:
+    return max(range(len(scores)), key=scores.__getitem__)
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _present(record: Prompt | Scored, names: Sequence[str]) -> Fields:
+    return {name: getattr(record, name) for name in names if getattr(record, name) is not None}

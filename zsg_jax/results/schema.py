@@ -1,0 +1,169 @@
+"""The schema of `results.json`, which docs/results.md describes. Accuracies are from 0 to 1."""
+
+from dataclasses import dataclass, field
+
+FORMAT = 1
+# What a user's SeqIO task measures with its own functions.
+Metrics = dict[str, int | float | str]
+
+
+@dataclass(kw_only=True)
+class Checks:
+    """What is known of a template's prompts before they are scored."""
+
+    n: int
+    skipped: int = 0
+    cut: int = 0
+    unknown_token_share: float = 0
+    # Prompts with options that have the same tokens.
+    collapsed: int = 0
+    label_counts: list[int] = field(default_factory=list)
+
+
+@dataclass
+class SubtaskResult:
+    accuracy: float
+    correct: int | float
+    n: int
+
+
+@dataclass(kw_only=True)
+class Beside:
+    """The figures beside an accuracy. A data set has the median of each over its templates."""
+
+    chance: float | None = None
+    majority: float | None = None
+    macro_f1: float | None = None
+    accuracy_per_token: float | None = None
+    accuracy_per_character: float | None = None
+    shortest_option_wins: float | None = None
+
+
+@dataclass(kw_only=True)
+class TemplateResult(Checks, Beside):
+    accuracy: float | None = None
+    correct: int | float = 0
+    standard_error: float | None = None
+    commonest_prediction_share: float | None = None
+    near_ties: int | None = None
+    ties: int | None = None
+    invalid: dict[str, int] = field(default_factory=dict)
+    subtasks: dict[str, SubtaskResult] = field(default_factory=dict)
+    task: str = ""
+    text: str = ""
+    options: str = ""
+    # Its file, within the run folder.
+    scores: str = ""
+
+
+@dataclass(kw_only=True)
+class DataSummary:
+    """What is known of a data set's rows before they are scored."""
+
+    source: str
+    rows: int
+    official_rows: int | None = None
+    partial: bool = False
+    # The rows that the sample took.
+    examples: int
+    data_fingerprint: str
+    sample_fingerprint: str
+    templates_fingerprint: str
+    note: str | None = None
+
+
+@dataclass(kw_only=True)
+class DatasetResult(DataSummary, Beside):
+    median: float | None = None
+    low: float | None = None
+    high: float | None = None
+    iqr: float | None = None
+    mean: float | None = None
+    min: float | None = None
+    max: float | None = None
+    subtasks: dict[str, SubtaskResult] = field(default_factory=dict)
+    seen_in_training: bool = False
+    cautions: dict[str, str] = field(default_factory=dict)
+    templates: dict[str, TemplateResult]
+
+    @property
+    def graded_templates(self) -> dict[str, float]:
+        """The accuracy of each template that has rows."""
+        accuracies = {name: template.accuracy for name, template in self.templates.items()}
+        return {name: value for name, value in accuracies.items() if value is not None}
+
+
+@dataclass
+class SuiteResult:
+    mean_of_medians: float | None
+    sets: int
+    of: int
+
+
+@dataclass
+class SeqioResult:
+    metrics: Metrics
+    scores: str
+
+
+@dataclass
+class ModelSummary:
+    name: str
+    # A name that finds the very same files again.
+    source: str
+    step: int | None
+    weights_fingerprint: str
+    vocabulary_fingerprint: str | None
+    config: dict[str, object]
+
+
+@dataclass
+class SettingsSummary:
+    """The settings that move a result."""
+
+    method: str
+    dtype: str
+    input_eos: str
+    input_eos_reason: str | None
+    max_input_tokens: int
+    max_target_tokens: int
+    max_new_tokens: int | None
+    vocabulary: str | None
+    activation: str
+    split: str
+    limit: int | None
+    seed: int
+
+
+@dataclass
+class Throughput:
+    prompts: int
+    newly_scored: int
+    seconds: float
+    prompts_per_second: float
+
+
+@dataclass
+class Provenance:
+    versions: dict[str, str]
+    devices: str
+    processes: int
+    mesh: str
+    finished: str
+    throughput: Throughput
+
+
+@dataclass(kw_only=True)
+class RunResult:
+    format: int = FORMAT
+    model: ModelSummary
+    settings: SettingsSummary
+    suites: dict[str, SuiteResult]
+    # How to get each data set that did not run.
+    missing: dict[str, str]
+    datasets: dict[str, DatasetResult]
+    seqio_tasks: dict[str, SeqioResult]
+    sweep: list[int | None]
+    provenance: Provenance
+    # The text of config.gin.
+    config: str

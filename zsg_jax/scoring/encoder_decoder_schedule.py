@@ -1,0 +1,213 @@
+"""From requests to the steps of an encoder and a decoder, on the host.
+
+Inputs and options are packed apart, so that neither pads the other. Encoder steps write their
+output into a memory on each data shard. When that is full, decoder steps score the options of all
+inputs in it, which ends the round, and the memory is used again.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from zsg_jax.records import Request
+from zsg_jax.scoring.option_tree import (
+    EDGES_PER_SLOT,
+    MAX_TREE_SLOTS,
+    Answer,
+    OptionTree,
+    build_trees,
+)
+from zsg_jax.scoring.packing import Capacity, Pool, dealt, doubled_to_hold, in_steps
+
+# Attention's cost grows with the row, and short rows pack badly.
+SHORTEST_ENCODER_ROW = 256
+
+
+class DecoderRow(NamedTuple):
+    """A row of option trees, beside the encoded inputs that they attend to."""
+
+    slots: int
+    memory: int
+
+
+# For answers of a word or two, with cross-attention folded, and for whole sentences. The first that
+# a tree fits is its shape, so that long options pad nobody else's.
+NARROW, WIDE = DecoderRow(16, 384), DecoderRow(128, 320)
+# For options that are much longer than their input.
+SHORT_INPUT, OPTIONS_FIRST = 40, DecoderRow(256, 160)
+
+
+def tree_slots_for(input_length: int) -> int:
+    """Each tree needs its input beside it. With a short one, small trees pack better."""
+    return 64 if input_length <= SHORT_INPUT else MAX_TREE_SLOTS
+
+
+def encoder_row_for(input_length: int) -> int:
+    return doubled_to_hold(input_length, SHORTEST_ENCODER_ROW)
+
+
+def decoder_row_for(slots: int, input_length: int) -> DecoderRow:
+    if slots <= NARROW.slots:
+        if input_length <= SHORT_INPUT:
+            return DecoderRow(NARROW.slots, OPTIONS_FIRST.memory)
+        fits = input_length <= NARROW.memory
+        return NARROW if fits else DecoderRow(NARROW.slots, doubled_to_hold(input_length, 1024))
+    if input_length <= SHORT_INPUT and 1.5 * input_length <= slots <= OPTIONS_FIRST.slots:
+        return OPTIONS_FIRST
+    if slots <= WIDE.slots and input_length <= WIDE.memory:
+        return WIDE
+    memory = 640 if input_length <= 640 else doubled_to_hold(input_length, 1024)
+    return DecoderRow(doubled_to_hold(slots, MAX_TREE_SLOTS), memory)
+
+
+class Encoded(NamedTuple):
+    """Where in a shard's memory the encoder leaves a request's input."""
+
+    request: Request
+    shard: int
+    start: int
+
+
+class Decoding(NamedTuple):
+    encoded: Encoded
+    tree: OptionTree
+
+
+class EncoderBatch(NamedTuple):
+    """Segments number the inputs of a row from 1; padding is 0."""
+
+    tokens: Int[np.ndarray, "rows length"]
+    segments: Int[np.ndarray, "rows length"]
+
+
+class DecoderBatch(NamedTuple):
+    """Segments pair each tree with its input, whose tokens are at `memory_places` on the shard."""
+
+    tokens: Int[np.ndarray, "rows slots"]
+    depths: Int[np.ndarray, "rows slots"]
+    descendants: Int[np.ndarray, "rows slots"]
+    segments: Int[np.ndarray, "rows slots"]
+    memory_places: Int[np.ndarray, "rows memory"]
+    memory_segments: Int[np.ndarray, "rows memory"]
+    edge_slots: Int[np.ndarray, "rows edges"]
+    edge_tokens: Int[np.ndarray, "rows edges"]
+
+
+def encoder_batch(
+    rows: Iterable[tuple[int, list[Request]]],
+    shards: int,
+    height: int,
+    length: int,
+    memory_start: int,
+) -> tuple[EncoderBatch, list[Encoded]]:
+    """`height` rows for each shard, whose output goes into memory from `memory_start` on."""
+    batch = EncoderBatch(*np.zeros((2, shards * height, length), np.int32))
+    encoded = []
+    for row, requests in rows:
+        shard, row_in_shard = divmod(row, height)
+        start = 0
+        for segment, request in enumerate(requests, 1):
+            end = start + len(request.input)
+            batch.tokens[row, start:end] = request.input
+            batch.segments[row, start:end] = segment
+            encoded.append(Encoded(request, shard, memory_start + row_in_shard * length + start))
+            start = end
+    return batch, encoded
+
+
+def decoder_batch(
+    rows: Iterable[tuple[int, list[Decoding]]], total_rows: int, shape: DecoderRow
+) -> tuple[DecoderBatch, list[Answer]]:
+    widths = [shape.slots] * 4 + [shape.memory] * 2 + [shape.slots * EDGES_PER_SLOT] * 2
+    batch = DecoderBatch(*(np.zeros((total_rows, n), np.int32) for n in widths))
+    answers = []
+    for row, decodings in rows:
+        slot = place = 0
+        for segment, ((request, _, start), tree) in enumerate(decodings, 1):
+            nodes = row, slice(slot, slot + len(tree.tokens))
+            batch.tokens[nodes] = tree.tokens
+            batch.depths[nodes] = tree.depths
+            batch.descendants[nodes] = tree.descendants
+            batch.segments[nodes] = segment
+
+            length = len(request.input)
+            batch.memory_places[row, place : place + length] = np.arange(start, start + length)
+            batch.memory_segments[row, place : place + length] = segment
+
+            first_edge = slot * EDGES_PER_SLOT
+            edges = row, slice(first_edge, first_edge + len(tree.edge_tokens))
+            batch.edge_slots[edges] = tree.edge_nodes + slot
+            batch.edge_tokens[edges] = tree.edge_tokens
+
+            answers.append(Answer(request, tree, row, first_edge))
+            slot += tree.slots
+            place += length
+    return batch, answers
+
+
+class EncoderStep(NamedTuple):
+    batch: EncoderBatch
+    memory_start: int
+
+
+class DecoderStep(NamedTuple):
+    batch: DecoderBatch
+    answers: list[Answer]
+
+
+Step = EncoderStep | DecoderStep
+Trees = dict[Request, tuple[OptionTree, ...]]
+
+
+def schedule(requests: Iterable[Request], capacity: Capacity) -> Iterator[Step]:
+    """Steps that encode each distinct request once and decode each of its options once."""
+    trees = {
+        request: build_trees(request.options, tree_slots_for(len(request.input)))
+        for request in requests
+    }
+    in_memory: list[Encoded] = []
+    used = 0
+    for length, rows in _encoder_rows(trees, capacity):
+        height = capacity.input_rows(length)
+        for step_rows in in_steps(dealt(rows, capacity.shards), height):
+            if used + height * length > capacity.memory_tokens:
+                yield from _decoder_steps(in_memory, trees, capacity)
+                in_memory, used = [], 0
+            batch, encoded = encoder_batch(step_rows, capacity.shards, height, length, used)
+            yield EncoderStep(batch, used)
+            in_memory += encoded
+            used += height * length
+    yield from _decoder_steps(in_memory, trees, capacity)
+
+
+def _encoder_rows(trees: Trees, capacity: Capacity) -> Iterator[tuple[int, list[list[Request]]]]:
+    def has_long_options(row: list[Request]) -> bool:
+        return any(trees[request][0].slots > NARROW.slots for request in row)
+
+    pool = Pool(trees, lambda request: (len(request.input),))
+    for length in sorted({encoder_row_for(len(request.input)) for request in trees}, reverse=True):
+        step_rows = capacity.shards * capacity.input_rows(length)
+        rows = pool.rows((length,), lambda size: (encoder_row_for(size),), step_rows)
+        # Neighbours then need few decoder shapes, so that few decoder steps are part empty.
+        yield length, sorted(rows, key=has_long_options)
+
+
+def _decoder_steps(
+    in_memory: Iterable[Encoded], trees: Trees, capacity: Capacity
+) -> Iterator[DecoderStep]:
+    by_shard: list[list[Decoding]] = [[] for _ in range(capacity.shards)]
+    for encoded in in_memory:
+        by_shard[encoded.shard] += (Decoding(encoded, tree) for tree in trees[encoded.request])
+    shapes = {decoder_row_for(*_size(decoding)) for shard in by_shard for decoding in shard}
+    pools = [Pool(shard, _size) for shard in by_shard]
+    for shape in sorted(shapes, reverse=True):
+        height = capacity.decoder_rows(shape.slots)
+        rows = [pool.rows(shape, decoder_row_for, height) for pool in pools]
+        for step_rows in in_steps(rows, height):
+            yield DecoderStep(*decoder_batch(step_rows, capacity.shards * height, shape))
+
+
+def _size(decoding: Decoding) -> tuple[int, int]:
+    return decoding.tree.slots, len(decoding.encoded.request.input)

@@ -1,1 +1,0 @@
-"""Scoring and generation with a decoder alone."""

@@ -1,1 +1,0 @@
-"""Scoring and generation with an encoder and a decoder."""
