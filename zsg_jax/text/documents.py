@@ -1,17 +1,15 @@
-"""Lines, JSON and YAML from users' files: as data only, and within the limits."""
+"""JSON and YAML from users' files: as data only, and within the limits."""
 
-import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from zsg_jax.errors import ZsgError
-from zsg_jax.storage import reading
+from zsg_jax.text.decoding import read_lines, read_text
 from zsg_jax.text.limits import (
-    MAX_LINE_CHARACTERS,
     MAX_NESTING,
     MAX_YAML_ALIASES,
     MAX_YAML_CHARACTERS,
@@ -21,24 +19,8 @@ from zsg_jax.text.limits import (
 PROMPTSOURCE_TAGS = ("!Template", "!TemplateMetadata")
 
 
-def read_lines(path: Path) -> Iterator[str]:
-    """Each line with its ending. Any kind of line break reads as a line feed."""
-    with reading(path) as file:
-        # Bytes that are not UTF-8 are let through here, so that their line can be named.
-        text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
-        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
-            if len(line) > MAX_LINE_CHARACTERS:
-                raise ZsgError(f"{path}, line {number}: over {MAX_LINE_CHARACTERS:,} characters.")
-            if not (line.isascii() or _is_unicode(line)):
-                raise ZsgError(f"{path}, line {number}: not UTF-8 text. Save the file as UTF-8.")
-            if "\0" in line:
-                raise ZsgError(f"{path}, line {number}: a NUL character. Is this UTF-8 text?")
-            yield line
-
-
 def read_json(path: Path) -> Any:
-    with reading(path) as file:
-        return parse_json(file.read(), path)
+    return parse_json(read_text(path), path)
 
 
 def read_json_object(path: Path) -> dict[str, Any]:
@@ -50,29 +32,44 @@ def read_json_object(path: Path) -> dict[str, Any]:
 def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each object with its line's number. Blank lines hold none."""
     for number, line in enumerate(read_lines(path), 1):
-        if not line.isspace():
-            record = parse_json(line.rstrip(), path, number)
+        if line.strip():
+            record = parse_json(line.rstrip(), path, number, unique_keys=True)
             if not isinstance(record, dict):
                 raise ZsgError(f"{path}, line {number}: expected an object in braces.")
             yield number, record
 
 
-def parse_json(text: str | bytes, path: Path, line: int | None = None) -> Any:
+def parse_json(text: str, path: Path, line: int | None = None, *, unique_keys: bool = False) -> Any:
     place = f"{path}, line {line}" if line else str(path)
+    too_deep = f"{place}: nested more than {MAX_NESTING} deep."
     try:
-        value = json.loads(text)
+        value = json.loads(text, object_pairs_hook=_with_unique_keys if unique_keys else None)
     except json.JSONDecodeError as error:
         where = f"line {line or error.lineno}, column {error.colno}"
         raise ZsgError(f"{path}, {where}: not valid JSON ({error.msg}).") from error
     except ValueError as error:
-        raise ZsgError(f"{place}: not valid JSON in UTF-8 ({error}).") from error
+        raise ZsgError(f"{place}: not valid JSON ({error}).") from error
     except RecursionError:
-        too_deep = True
-    else:
-        too_deep = _deeper_than(value, MAX_NESTING)
-    if too_deep:
-        raise ZsgError(f"{place}: nested more than {MAX_NESTING} deep.")
+        raise ZsgError(too_deep) from None
+    if deeper_than(value, MAX_NESTING):
+        raise ZsgError(too_deep)
     return value
+
+
+def _with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        raise ValueError(f"the key {first_repeated(key for key, _ in pairs)!r} stands twice")
+    return value
+
+
+def first_repeated(names: Iterable[str]) -> str | None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            return name
+        seen.add(name)
+    return None
 
 
 def read_yaml(path: Path) -> Any:
@@ -80,7 +77,8 @@ def read_yaml(path: Path) -> Any:
     lines, size = [], 0
     for line in read_lines(path):
         lines.append(line)
-        if (size := size + len(line)) > MAX_YAML_CHARACTERS:
+        size += len(line)
+        if size > MAX_YAML_CHARACTERS:
             raise ZsgError(f"{path} has over {MAX_YAML_CHARACTERS:,} characters.")
     text = "".join(lines)
     loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -88,11 +86,14 @@ def read_yaml(path: Path) -> Any:
         _check_events(yaml.parse(text, loader), path)
         return yaml.load(text, loader)
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        line_text = "".join(lines[mark.line : mark.line + 1]) if mark else ""
-        advice = " Put a text that has {{ or a colon in quotes." if "{{" in line_text else ""
-        advice = " Indent with spaces, not tabs." if "\t" in line_text else advice
-        place = f"{path}, line {mark.line + 1}" if mark else path
+        place, advice = str(path), ""
+        if mark := error.problem_mark:
+            place = f"{path}, line {mark.line + 1}"
+            faulty = lines[mark.line] if mark.line < len(lines) else ""
+            if "\t" in faulty:
+                advice = " Indent with spaces, not tabs."
+            elif "{{" in faulty:
+                advice = " Put a text that has {{ or a colon in quotes."
         raise ZsgError(f"{place}: not valid YAML ({error.problem}).{advice}") from error
     except yaml.YAMLError as error:
         raise ZsgError(f"{path} is not valid YAML ({str(error).splitlines()[0]}).") from error
@@ -104,8 +105,17 @@ class _Collection:
     def __init__(self, event: Any, values_before: int):
         self.anchor = event.anchor
         self.values_before = values_before
+        self.is_mapping = isinstance(event, yaml.MappingStartEvent)
         self.children = 0
-        self.keys: set[str] | None = set() if isinstance(event, yaml.MappingStartEvent) else None
+        self.keys: set[str] = set()
+
+    def add_child(self, event: Any, place: str) -> None:
+        is_key = self.is_mapping and self.children % 2 == 0
+        self.children += 1
+        if is_key and isinstance(event, yaml.ScalarEvent):
+            if event.value in self.keys:
+                raise ZsgError(f"{place}: {event.value!r} stands twice.")
+            self.keys.add(event.value)
 
 
 def _check_events(events: Iterator[Any], path: Path) -> None:
@@ -123,21 +133,14 @@ def _check_events(events: Iterator[Any], path: Path) -> None:
         if (tag := getattr(event, "tag", None)) not in (None, "!", *PROMPTSOURCE_TAGS):
             raise ZsgError(f"{place}: the tag {tag} is not allowed. YAML is read as data only.")
         if open_collections:
-            parent = open_collections[-1]
-            if (
-                parent.keys is not None
-                and parent.children % 2 == 0
-                and isinstance(event, yaml.ScalarEvent)
-            ):
-                if event.value in parent.keys:
-                    raise ZsgError(f"{place}: {event.value!r} stands twice.")
-                parent.keys.add(event.value)
-            parent.children += 1
+            open_collections[-1].add_child(event, place)
         if isinstance(event, yaml.CollectionStartEvent):
             open_collections.append(_Collection(event, values))
-        is_alias = isinstance(event, yaml.AliasEvent)
-        aliases += is_alias
-        values += size_of_anchor.get(str(event.anchor), 1) if is_alias else 1
+        if isinstance(event, yaml.AliasEvent):
+            aliases += 1
+            values += size_of_anchor.get(str(event.anchor), 1)
+        else:
+            values += 1
         for count, limit, what in (
             (len(open_collections), MAX_NESTING, "levels of nesting"),
             (aliases, MAX_YAML_ALIASES, "aliases"),
@@ -147,17 +150,9 @@ def _check_events(events: Iterator[Any], path: Path) -> None:
                 raise ZsgError(f"{place}: over {limit:,} {what}.")
 
 
-def _deeper_than(value: object, levels: int) -> bool:
+def deeper_than(value: object, levels: int) -> bool:
     if not isinstance(value, dict | list):
         return False
     children = value.values() if isinstance(value, dict) else value
     nested = (child for child in children if type(child) in (dict, list))
-    return levels == 0 or any(_deeper_than(child, levels - 1) for child in nested)
-
-
-def _is_unicode(text: str) -> bool:
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
+    return levels == 0 or any(deeper_than(child, levels - 1) for child in nested)

@@ -11,3 +11,5 @@ MAX_YAML_VALUES = 500_000
 MAX_RENDERED_CHARACTERS = 1_000_000
 # Turns of a template's loops, and calls, for one row.
 MAX_TEMPLATE_STEPS = 200_000
+# The header is looked for among these, and the separator is told from them.
+TOP_ROWS = 50

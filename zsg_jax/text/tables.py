@@ -1,22 +1,27 @@
-"""The one reader for users' tables: CSV, TSV, JSON, JSON Lines, Parquet and xlsx.
+"""The one reader for users' tables, in any format. docs/tables.md says what it accepts.
 
-The caller names the columns that it needs. They are found whatever their case and spacing, and they
-tell the header from a title above it, and the separator from punctuation.
+The caller names the columns that it needs. They tell the header from a title above it, and the
+separator from punctuation.
 """
 
+import itertools
+import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from zsg_jax.errors import ZsgError, counted, did_you_mean
-from zsg_jax.storage import reading
-from zsg_jax.text import grids
-from zsg_jax.text.documents import parse_json, read_json, read_json_lines, read_lines
-from zsg_jax.text.limits import MAX_FIELD_CHARACTERS
+from zsg_jax.errors import ZsgError
+from zsg_jax.storage import as_path
+from zsg_jax.text import grids, records
+from zsg_jax.text.columns import Record, Wanted, count_filled, is_missing, match_columns
+from zsg_jax.text.decoding import DECOMPRESSORS, format_suffix, read_lines
+from zsg_jax.text.limits import MAX_FIELD_CHARACTERS, TOP_ROWS
 
-SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
-Records = Iterator[tuple[str, dict[str, Any]]]
+TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson")
+ARROW_SUFFIXES = (".parquet", ".arrow", ".feather")
+# A longer one, such as a year, is a name.
+COLUMN_NUMBER = re.compile("[1-9][0-9]{0,2}")
 
 
 class TableRow(NamedTuple):
@@ -29,127 +34,105 @@ class TableRow(NamedTuple):
 
 
 def read_table(
-    path: Path, needed: Collection[str], optional: Collection[str] = ()
+    path: Path, needed: Collection[str], optional: Collection[str] = (), *, header: bool = True
 ) -> Iterator[TableRow]:
-    """Every row that is not blank. A missing value in a column is an empty text."""
-    known_names: Sequence[str] | None = None
-    for place, record in _records(path, needed):
-        if all(map(_is_blank, record.values())):
+    """Every row that is not blank. A missing value in a column is an empty text.
+
+    Without a `header` the columns are "column 1", "column 2" and so on, or just "1" and "2".
+    """
+    wanted = Wanted(needed, optional, header)
+    written = (
+        (place, record)
+        for place, record in _file_records(path, wanted)
+        if count_filled(list(record.values()))
+    )
+    return _rows(written, wanted, as_text=format_suffix(path) == ".xlsx")
+
+
+def read_texts(source: Any, column: str | None, label_column: str | None) -> Iterator[TableRow]:
+    """The rows of a file or of a Python object, with the fields "text" and "label".
+
+    A number as `column` means that the file has no header.
+    """
+    text_name, label_name = column or "text", label_column or "label"
+    header = not COLUMN_NUMBER.fullmatch(text_name)
+    if label_column:
+        wanted = Wanted((text_name, label_name), (), header)
+    else:
+        wanted = Wanted((text_name,), (label_name,), header)
+    if isinstance(source, str | os.PathLike):
+        path = as_path(source)
+        may_be_lines = format_suffix(path) in ("", ".txt") and not (column or label_column)
+        read = _lines_or_table if may_be_lines and not path.is_dir() else _file_records
+        rows = _rows(read(path, wanted), wanted, as_text=format_suffix(path) == ".xlsx")
+    else:
+        rows = _rows(records.object_records(source, wanted), wanted, as_text=False)
+    for place, fields, record in rows:
+        text = fields[text_name]
+        if isinstance(text, list | dict | bytes):
+            raise ZsgError(f"{place}: {text_name} is {text!r:.60}, which is not a text.")
+        yield TableRow(place, {"text": str(text), "label": fields.get(label_name, "")}, record)
+
+
+def _lines_or_table(path: Path, wanted: Wanted) -> Iterator[Record]:
+    lines = read_lines(path)
+    top = list(itertools.islice(lines, TOP_ROWS))
+    if grids.looks_like_table(top, wanted):
+        yield from grids.read_delimited(path, wanted)
+        return
+    for number, line in enumerate(itertools.chain(top, lines), 1):
+        yield f"{path}, line {number}", {"text": line.removesuffix("\n")}
+
+
+def _file_records(path: Path, wanted: Wanted) -> Iterator[Record]:
+    suffix = format_suffix(path)
+    if suffix in (".jsonl", ".ndjson"):
+        return records.json_lines_records(path)
+    if suffix == ".json":
+        return records.json_records(path, wanted)
+    if suffix in ARROW_SUFFIXES:
+        return records.arrow_records(path, suffix)
+    if suffix == ".xlsx":
+        return grids.read_sheet(path, wanted)
+    if path.is_dir():
+        return records.saved_dataset_records(path)
+    if suffix in ("", *TEXT_SUFFIXES):
+        return grids.read_delimited(path, wanted)
+    raise ZsgError(
+        f"{path}: the name must end in one of {', '.join(TEXT_SUFFIXES)}, with or without "
+        f"{', '.join(DECOMPRESSORS)}, or in {', '.join(ARROW_SUFFIXES)} or .xlsx."
+    )
+
+
+def _rows(source: Iterable[Record], wanted: Wanted, *, as_text: bool) -> Iterator[TableRow]:
+    """`as_text` gives a spreadsheet the fields that it would have if it were saved as CSV."""
+    known_names = None
+    for place, record in source:
+        if not record:
             continue
         if (names := list(record)) != known_names:
             known_names = names
-            column_of = match_columns(names, needed, optional, place)
-        fields = {name: "" if record[at] is None else record[at] for name, at in column_of.items()}
-        for name, value in fields.items():
-            if isinstance(value, str) and len(value) > MAX_FIELD_CHARACTERS:
+            column_of = _find_columns(names, wanted, place)
+        fields = {}
+        for name, column in column_of.items():
+            value = record[column]
+            if is_missing(value):
+                value = ""
+            elif isinstance(value, grids.Unreadable):
+                raise ZsgError(
+                    f"{place}: {name} is {value:.60}, an error or a formula without its result. "
+                    "Open the workbook, check the cell and save it."
+                )
+            elif isinstance(value, str) and len(value) > MAX_FIELD_CHARACTERS:
                 raise ZsgError(f"{place}: {name} has over {MAX_FIELD_CHARACTERS:,} characters.")
+            fields[name] = grids.cell_text(value) if as_text else value
         yield TableRow(place, fields, record)
 
 
-def column_key(name: object) -> str:
-    return re.sub(r"[\s_-]+", "_", str(name).strip()).casefold()
-
-
-def match_columns(
-    columns: Sequence[str], needed: Collection[str], optional: Collection[str], place: str
-) -> dict[str, str]:
-    column_of = {}
-    for name in (*needed, *optional):
-        alike = [column for column in columns if column_key(column) == column_key(name)]
-        if name in alike or len(alike) == 1:
-            column_of[name] = name if name in alike else alike[0]
-        elif alike:
-            raise ZsgError(
-                f"{place}: both {alike[0]!r} and {alike[1]!r} could be the column {name!r}."
-            )
-        elif name in needed:
-            found = ", ".join(map(repr, columns))[:300]
-            raise ZsgError(
-                f"{place}: no column {name!r} among {found}.{did_you_mean(name, columns)}"
-            )
-    return column_of
-
-
-def _records(path: Path, needed: Collection[str]) -> Records:
-    suffix = path.suffix.lower()
-    if suffix in (".jsonl", ".ndjson") or (suffix == ".json" and _has_an_object_a_line(path)):
-        return ((f"{path}, line {number}", record) for number, record in read_json_lines(path))
-    if suffix == ".json":
-        return _json_records(path)
-    if suffix == ".parquet":
-        return _parquet_records(path)
-    if suffix not in SUFFIXES:
-        raise ZsgError(f"{path}: the name must end in one of {', '.join(SUFFIXES)}.")
-    keys = set(map(column_key, needed))
-
-    def likeness(cells: Sequence[str]) -> int:
-        return len(keys.intersection(map(column_key, cells)))
-
-    read_grid = grids.read_sheet if suffix == ".xlsx" else grids.read_delimited
-    return _under_header(read_grid(path, likeness), needed)
-
-
-def _under_header(grid: Iterable[grids.GridRow], needed: Collection[str]) -> Records:
-    rows = iter(grid)
-    place, header = next(rows)
-    while header and _is_blank(header[-1]):
-        header = header[:-1]
-    names = [name if name.strip() else f"column {n}" for n, name in enumerate(header, 1)]
-    last_needed = max(map(names.index, match_columns(names, needed, (), place).values()), default=0)
-    if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise ZsgError(f"{place}: the column {twice!r} stands twice.")
-    for place, cells in rows:
-        if all(map(_is_blank, cells)):
-            continue
-        if len(cells) <= last_needed or not all(map(_is_blank, cells[len(names) :])):
-            raise ZsgError(
-                f"{place}: {counted(len(cells), 'field')}, where the header has {len(names)}. "
-                "A text that holds the separator or a line break must be in double quotes."
-            )
-        if len(names) > 1 and cells[: len(header)] == header:
-            raise ZsgError(f"{place}: the header stands here again. Remove this line.")
-        yield place, dict(zip(names, [*cells, *[""] * len(names)], strict=False))
-
-
-def _has_an_object_a_line(path: Path) -> bool:
-    """Several tools write JSON Lines under the name .json."""
-    try:
-        lines = (line for line in read_lines(path) if not line.isspace())
-        return isinstance(parse_json(next(lines), path), dict) and bool(next(lines))
-    except (ZsgError, StopIteration):
-        return False
-
-
-def _json_records(path: Path) -> Records:
-    records = read_json(path)
-    if isinstance(records, dict):
-        lists = [
-            v for v in records.values() if isinstance(v, list) and v and isinstance(v[0], dict)
-        ]
-        records = lists[0] if len(lists) == 1 else [records]
-    if not isinstance(records, list):
-        raise ZsgError(f"{path} must hold a list of objects, one for each row.")
-    for number, record in enumerate(records, 1):
-        if not isinstance(record, dict):
-            raise ZsgError(f"{path}, item {number}: expected an object in braces.")
-        yield f"{path}, item {number}", record
-
-
-def _parquet_records(path: Path) -> Records:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        with reading(path) as file:
-            batches = pyarrow.parquet.ParquetFile(file).iter_batches(batch_size=1024)
-            records = (record for batch in batches for record in batch.to_pylist())
-            yield from (
-                (f"{path}, row {number}", record) for number, record in enumerate(records, 1)
-            )
-    except pyarrow.ArrowException as error:
-        raise ZsgError(f"{path} is damaged, or is not a Parquet file ({error}).") from error
-
-
-def _is_blank(value: object) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())
+def _find_columns(columns: Sequence[str], wanted: Wanted, place: str) -> dict[str, str]:
+    numbered = {}
+    if not wanted.header:
+        names = (*wanted.needed, *wanted.optional)
+        numbered = {name: f"column {name}" for name in names if f"column {name}" in columns}
+    needed = [name for name in wanted.needed if name not in numbered]
+    return match_columns(columns, needed, wanted.optional, place) | numbered
