@@ -1,13 +1,22 @@
 """Tables as people save them give the clean file's rows, or a message with the cause and the
 line."""
 
+import bz2
 import csv
+import gzip
 import io
 import json
+import lzma
+import re
+import tracemalloc
+import zipfile
 
 import openpyxl
+import pandas
+import pyarrow.ipc
 import pyarrow.parquet
 import pytest
+from conftest import finish, start
 
 from zsg_jax import ZsgError
 from zsg_jax.text.labels import Classes
@@ -100,8 +109,24 @@ def test_spaces_after_the_separator_and_a_single_column(tmp_path):
         ("a.csv", b"text,label\na,good\nb, c,bad\n", "line 3: 3 field.*header has 2"),
         ("a.csv", b"text,label\na\nb,bad\n", "line 2: 1 field"),
         ("a.csv", b'text,label\na,good\n"b,bad\nc,good\n', "line 3: a double quote is not closed"),
-        ("a.csv", b"text,label\ncaf\xe9,good\n", "line 2: not UTF-8"),
-        ("a.csv", "text,label\n".encode("utf-16"), "line 1: not UTF-8"),
+        ("a.csv", b"\xef\xbb\xbftext,label\ncaf\xe9,good\n", "line 2: bytes that are not text"),
+        ("a.csv", "text,label\n".encode("utf-16-le"), "line 1: a NUL character"),
+        ("a.csv", "text,label\n".encode("utf-16")[:-1], "is damaged"),
+        ("a.csv.gz", gzip.compress(b"text,label\na,b\n")[:-9], "is damaged"),
+        ("a.csv.gz", b"text,label\n", "is not what its name says"),
+        ("a.csv.xz", b"text,label\na,good\n", "is not what its name says"),
+        ("a.csv", b"label,text,note\n1,Cheap, but slow,\n0,Slow,\n", "line 2: 4 fields"),
+        ("a.csv", b"label,text,note\n1,Cheap, but slow,\n0,Slow, too,\n", "line 2: 4 fields"),
+        ("a.csv", b"label,text,note\n1,It cost 1,000,\n", "line 2: 4 fields"),
+        ("a.csv", b"label,text,note\n1,Cheap\nbut slow,x\n", "line 2: 2 fields"),
+        ("a.csv", b"label,text,\n1,Cheap, but slow\n0,Slow,\n", "line 2: 3 fields"),
+        ("a.jsonl", b'{"text": "a", "label": 1, "text": "b"}', "line 1: .*'text' stands twice"),
+        ("a.json", b'{"text": ["a", "b"], "label": [1]}', "text has 2, label has 1"),
+        ("a.json", b'{"train": [{"text": 1}], "test": [{"text": 2}]}', "both 'train' and 'test'"),
+        ("a.json", b'{"columns": ["text", "label"], "data": [[1]]}', "item 1: expected a value"),
+        ("a.json", b'[["a", "good"]]', "no column 'text'.*has no header"),
+        ("a.json", b"[[]]", "is empty"),
+        ("a.arrow", b"text,label", "not an Arrow file"),
         ("a.csv", b"txt,label\na,good\n", "line 1: no column 'text'.*Did you mean 'txt'"),
         ("a.csv", b"Text,TEXT,label\na,b,good\n", "both 'Text' and 'TEXT'"),
         ("a.csv", b"text,label,text\na,b,c\n", "'text' stands twice"),
@@ -114,7 +139,7 @@ def test_spaces_after_the_separator_and_a_single_column(tmp_path):
         ),
         ("a.jsonl", b'{"text": "a", "label": 1}\n{"text": "b"}\n', "line 2: no column 'label'"),
         ("a.jsonl", b'{"text": "a", "label": 1}\n{"text": \n', "line 2, column 9: not valid JSON"),
-        ("a.json", b"[1]", "item 1: expected an object"),
+        ("a.json", b'[1, {"text": "a"}]', "item 1: expected an object"),
         ("a.parquet", b"text,label", "not a Parquet file"),
         ("a.xlsx", b"text,label", "not an xlsx workbook"),
         ("a.xls", b"", "must end in"),
@@ -159,3 +184,198 @@ def test_what_is_written_reads_back_and_is_no_formula(tmp_path, name):
     write_table(tmp_path / name, HEADER, rows)
     guard = "'" * name.endswith("sv")
     assert fields(tmp_path / name) == [*CLEAN, {"text": f"{guard}=cmd()", "label": "-1.5"}]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        *(("cp1252", text) for text in ("£5 fee", "naïve", "It’s “late”", "fête", "Größe", "€20")),
+        *(("utf-8", text) for text in ("é", "Ã©", "© me", "\x1b[32mgreen", "~{ab~}", "好")),
+        *((encoding, "Zoë 好 😀") for encoding in ("utf-16", "utf-8-sig")),
+        ("cp1251", "Посылка не пришла вовремя"),
+        ("cp1253", "Το δέμα δεν έφτασε"),
+        ("cp932", "荷物がまだ届いていません①"),
+        ("gbk", "包裹到现在还没有送到"),
+        ("cp949", "택배가 아직 도착하지 않았습니다"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.csv", "text,label\n%s,x\n"), ("a.json", '[{"text": %s, "label": "x"}]')],
+)
+def test_encodings(tmp_path, name, content, encoding, text):
+    written = json.dumps(text, ensure_ascii=False) if name == "a.json" else text
+    (tmp_path / name).write_bytes((content % written).encode(encoding))
+    assert fields(tmp_path / name) == [{"text": text, "label": "x"}]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_large_file_streams_and_its_last_line_counts_for_the_encoding(tmp_path, encoding):
+    content = "text,label\n" + f"{'x' * 20_000},a\n" * 1500 + "café,b\n"
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(content.encode(encoding), 1))
+    tracemalloc.start()
+    try:
+        for row in read_table(tmp_path / "a.csv.gz", HEADER):
+            last = row.fields["text"]
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert last == "café" and peak < len(content) / 3
+
+
+@pytest.mark.parametrize(("ending", "module"), [("GZ", gzip), ("bz2", bz2), ("xz", lzma)])
+@pytest.mark.parametrize("name", ["a.tsv", "a.jsonl", "a.json"])
+def test_compressed_files(tmp_path, name, ending, module):
+    write_table(tmp_path / name, HEADER, CLEAN)
+    (tmp_path / f"{name}.{ending}").write_bytes(module.compress((tmp_path / name).read_bytes()))
+    assert fields(tmp_path / f"{name}.{ending}") == CLEAN
+
+
+@pytest.mark.parametrize("orient", ["columns", "index", "records", "split", "table"])
+@pytest.mark.parametrize("indent", [0, 2])
+@pytest.mark.parametrize("index", [[0, 1, 2], [10, 2, 7], ["x", "y", "z"]])
+def test_pandas_json(tmp_path, orient, indent, index):
+    frame = pandas.DataFrame({"text": ["a", None, "c"], "label": [1, 2, 3]}, index)
+    frame.to_json(tmp_path / "a.json", orient=orient, indent=indent)
+    rows = list(read_table(tmp_path / "a.json", HEADER))
+    assert [list(row.fields.values()) for row in rows] == [["a", 1], ["", 2], ["c", 3]]
+    if orient != "records" and index[0] != 0:
+        assert [str(row.record["index"]) for row in rows] == list(map(str, index))
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ({"text": ["a", "b"], "label": [0, 1]}, ["a", "b"]),
+        ({"text": "a", "label": 0, "spans": [{"text": "b", "label": 1}]}, ["a"]),
+        ({"authors": [{"name": "x"}], "rows": [{"text": "a", "label": 0}]}, ["a"]),
+        ([["label", "text"], [0, "a"]], ["a"]),
+        ([{"text": float("nan"), "label": 0}], [""]),
+    ],
+)
+def test_other_shapes_of_json(tmp_path, content, texts):
+    (tmp_path / "a.json").write_text(json.dumps(content))
+    assert [row["text"] for row in fields(tmp_path / "a.json")] == texts
+
+
+@pytest.mark.parametrize("writer", [pyarrow.ipc.new_stream, pyarrow.ipc.new_file])
+def test_arrow_files_and_a_saved_dataset(tmp_path, writer):
+    table = pyarrow.Table.from_pylist(CLEAN)
+    with writer(tmp_path / "data-0.arrow", table.schema) as file:
+        file.write_table(table, max_chunksize=2)
+    assert fields(tmp_path / "data-0.arrow") == CLEAN
+    with pytest.raises(ZsgError, match="is a folder"):
+        fields(tmp_path)
+    (tmp_path / "state.json").write_text('{"_data_files": [{"filename": "data-0.arrow"}]}')
+    assert fields(tmp_path) == CLEAN
+
+
+def write_grid(path, grid):
+    if path.suffix == ".xlsx":
+        return write_sheet(path, grid)
+    with path.open("w", newline="") as file:
+        csv.writer(file, delimiter="\t" if path.suffix == ".tsv" else ",").writerows(grid)
+    return path
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.xlsx"])
+@pytest.mark.parametrize(
+    "grid",
+    [
+        [["kind", "body"], ["photo", "a"], ["text", "b"], ["photo", "c"]],
+        [["kind", "body"], [], ["text", "b"], [], ["photo", "c"]],
+        [["Messages"], [], ["kind", "body"], ["text", "b"], ["photo", "c"]],
+        [["kind", "body"], ["text", "b", "more"], ["photo", "c", "more"]],
+        [["", "body"], [0, "text"], [1, "b"]],
+        [["word"], ["apple"], ["text"], ["pear"]],
+        [["word"], ["apple"], [], ["text"], ["pear"]],
+        [[7, "text", "a"], [8, "photo", "b"]],
+        [[70, "text", "a"], [12, "text", "b"]],
+    ],
+)
+def test_a_row_of_data_is_never_the_header(tmp_path, name, grid):
+    with pytest.raises(ZsgError, match=r"number, from 1, as --column.*`header: no`"):
+        list(read_table(write_grid(tmp_path / name, grid), ["text"], ["label"]))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Exported,4 March\nBy,me\n\nid,text,team\n1,a,x\n2,text,y\n",
+        "Tickets, March\n\ntext,label\na,x\ntext,y\n",
+        "# Exported on 4 March\nsep=,\ntext\na\ntext\n",
+        "Tickets\n\ntext\na\ntext\n",
+        "text,2024\na,5\nTEXT,6\n",
+        'id, "text"\n1, "a"\n2, text\n',
+        'text,"two\nlines"\na,x\ntext,y\n',
+        "text,team\na,x,\ntext,y,\n",
+        "text,team,\na,x\ntext,y\n",
+    ],
+)
+def test_headers_that_are_found(tmp_path, content):
+    (tmp_path / "a.csv").write_text(content)
+    rows = read_table(tmp_path / "a.csv", ["text"], ["label"])
+    assert [row.fields["text"].lower() for row in rows] == ["a", "text"]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.xlsx", "a.json"])
+def test_without_a_header(tmp_path, name):
+    grid = [["3", "text", "Up; down, up"], ["1", "", "Flat"]]
+    if name == "a.json":
+        (tmp_path / name).write_text(json.dumps(grid))
+    else:
+        write_grid(tmp_path / name, grid)
+    first, second = read_table(tmp_path / name, ["3", "column_1"], ["2", "9"], header=False)
+    assert first.fields == {"3": "Up; down, up", "column_1": "3", "2": "text"}
+    assert second.fields == {"3": "Flat", "column_1": "1", "2": ""}
+    assert list(first.record) == ["column 1", "column 2", "column 3"]
+    with pytest.raises(ZsgError, match="no column '4' among 'column 1'"):
+        list(read_table(tmp_path / name, ["4"], header=False))
+
+
+@pytest.mark.parametrize(
+    ("content", "first_column"),
+    [("1,5;a\n2,5;b\n", ["1,5", "2,5"]), ("a, b\nc\nd\n", ["a, b", "c", "d"])],
+)
+def test_the_separator_without_a_header(tmp_path, content, first_column):
+    (tmp_path / "a.csv").write_text(content)
+    rows = read_table(tmp_path / "a.csv", ["1"], header=False)
+    assert [row.fields["1"] for row in rows] == first_column
+
+
+@pytest.mark.parametrize("state", ["hidden", "veryHidden"])
+def test_a_hidden_sheet_is_never_read(tmp_path, state):
+    book = openpyxl.Workbook()
+    old, new = book.active, book.create_sheet("New")
+    for sheet, rows in ((old, [HEADER, ["old", "x"]]), (new, [["body", "label"], ["new", "x"]])):
+        for row in rows:
+            sheet.append(row)
+    old.sheet_state, book.active = state, new
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(ZsgError, match="sheet 'New', row 1: no column 'text' among 'body'"):
+        fields(tmp_path / "a.xlsx")
+    new["A1"] = "text"
+    book.save(tmp_path / "a.xlsx")
+    assert fields(tmp_path / "a.xlsx") == [{"text": "new", "label": "x"}]
+
+
+def test_a_formula_gives_its_result_or_an_error(tmp_path):
+    unsaved = write_sheet(tmp_path / "a.xlsx", [HEADER, ["a", 1], [], ["b", "=1+1"], ["c", 3]])
+    with pytest.raises(ZsgError, match=r"row 4: label is =1\+1, .*without its result"):
+        fields(unsaved)
+    with zipfile.ZipFile(unsaved) as source, zipfile.ZipFile(tmp_path / "b.xlsx", "w") as saved:
+        for name in source.namelist():
+            saved.writestr(name, re.sub(rb"</f><v( ?/>|></v>)", b"</f><v>2</v>", source.read(name)))
+    assert [row["label"] for row in fields(tmp_path / "b.xlsx")] == ["1", "2", "3"]
+    with pytest.raises(ZsgError, match="row 2: text is #N/A"):
+        fields(write_sheet(tmp_path / "c.xlsx", [HEADER, ["#N/A", 1]]))
+
+
+def test_a_long_field_leaves_the_limit_of_the_csv_module_alone(tmp_path):
+    (tmp_path / "a.csv").write_text(f"text,label\n{'x' * 200_000},a\n")
+    assert len(fields(tmp_path / "a.csv")[0]["text"]) == 200_000
+    code = """import csv
+before = csv.field_size_limit()
+import zsg_jax.text.tables
+assert csv.field_size_limit() == before"""
+    finish(start("-c", code))

@@ -9,8 +9,8 @@ from zsg_jax.records import Row
 from zsg_jax.settings import TaskSettings
 from zsg_jax.tasks.dataset import Dataset
 from zsg_jax.tasks.files import DataFile
+from zsg_jax.text.delimited import quoted_rows
 from zsg_jax.text.documents import read_lines
-from zsg_jax.text.grids import quoted_rows
 from zsg_jax.text.labels import Classes
 from zsg_jax.text.questions import QUESTIONS_FILE
 from zsg_jax.text.tables import read_table

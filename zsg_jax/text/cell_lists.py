@@ -46,4 +46,6 @@ def _parse_printed(text: str) -> Any:
         tokens.append("None" if token == "nan" else token)
         after_value = token not in ("[", "{", ":", ",")
         position = match.end()
-    return ast.literal_eval("".join(tokens))
+    value = ast.literal_eval("".join(tokens))
+    json.dumps(value)  # Refuses a set, whose order would change from run to run.
+    return value

@@ -11,6 +11,9 @@ Cells = Sequence[Any]
 # A row's place, such as "reviews.csv, line 7", and its values by column.
 Record = tuple[str, dict[str, Any]]
 
+# A comment, or Excel's line that names the separator.
+NOTE = re.compile(r"#+ \S|sep=.?$")
+
 
 class Wanted(NamedTuple):
     """What a caller asks of a table."""
@@ -101,7 +104,7 @@ def find_header(top: Sequence[Cells], wanted: Wanted) -> int | None:
 def _is_title(above: Sequence[Cells], header: Cells, wanted: Wanted) -> bool:
     """Whether the rows above can be left out, as no part of the table."""
     written = [cells for cells in above if count_filled(cells)]
-    if not written:
+    if all(count_filled(cells) == 1 and NOTE.match(str(cells[0])) for cells in written):
         return True
     set_apart = not count_filled(above[-1])
     wide = [cells for cells in written if count_filled(cells) > 1]

@@ -1,4 +1,4 @@
-"""The largest things that users' files may hold. docs/own-tasks.md lists them."""
+"""The largest things that users' files may hold. docs/own-tasks.md and tables.md list them."""
 
 MAX_FIELD_CHARACTERS = 1_000_000
 MAX_LINE_CHARACTERS = 16_000_000

@@ -40,7 +40,7 @@ def json_records(path: Path, wanted: Wanted) -> Iterator[Record]:
         raise ZsgError(f"{path} must hold a list of objects, one for each row.")
     placed = ((f"{path}, item {number}", item) for number, item in enumerate(items, 1))
     if items and not any(isinstance(item, dict) for item in items):
-        grid = [(place, item if isinstance(item, list) else [item]) for place, item in placed]
+        grid = [(place, _as_cells(item)) for place, item in placed]
         if not any(count_filled(cells) for _, cells in grid[:TOP_ROWS]):
             raise ZsgError(f"{path} is empty, or its first {TOP_ROWS} items hold no row.")
         yield from grid_records(grid, wanted, delimited=False)
@@ -49,6 +49,12 @@ def json_records(path: Path, wanted: Wanted) -> Iterator[Record]:
         if not isinstance(item, dict):
             raise ZsgError(f"{place}: expected an object in braces.")
         yield place, item
+
+
+def _as_cells(item: Any) -> list[Any]:
+    if isinstance(item, list):
+        return item
+    return ["" if is_missing(item) else item]
 
 
 def _has_an_object_a_line(path: Path) -> bool:
@@ -65,7 +71,7 @@ def _rows_of_mapping(table: Mapping[Any, Any], wanted: Wanted, place: str) -> li
     """In each of pandas' layouts, under a key such as "data", or as one row."""
     values = list(table.values())
     has_columns = wanted.needed_among(table) > 0
-    if not has_columns and all(isinstance(table.get(key), list) for key in ("columns", "data")):
+    if all(isinstance(table.get(key), list) for key in ("columns", "data")):
         return _rows_of_split(table, place)
     if not has_columns:
         keys = [key for key, value in table.items() if _is_list_of_objects(value)]

@@ -115,7 +115,7 @@ def _schema(columns: Sequence[str], rows: Rows) -> Any:
 
     types = dict.fromkeys(columns, pyarrow.null())
     for batch in _batches(rows):
-        declared = {
+        declared: dict[str, Any] = {
             name: name.arrow_type for row in batch for name in row if isinstance(name, TypedName)
         }
         for name in columns:

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from zsg_jax.errors import ZsgError
 from zsg_jax.storage import as_path
-from zsg_jax.text import grids, records
-from zsg_jax.text.columns import Record, Wanted, count_filled, is_missing, match_columns
+from zsg_jax.text import delimited, grids, records, sheets
+from zsg_jax.text.columns import Record, Wanted, column_key, count_filled, is_missing, match_columns
 from zsg_jax.text.decoding import DECOMPRESSORS, format_suffix, read_lines
 from zsg_jax.text.limits import MAX_FIELD_CHARACTERS, TOP_ROWS
 
@@ -67,8 +67,10 @@ def read_texts(source: Any, column: str | None, label_column: str | None) -> Ite
         rows = _rows(read(path, wanted), wanted, as_text=format_suffix(path) == ".xlsx")
     else:
         rows = _rows(records.object_records(source, wanted), wanted, as_text=False)
-    for place, fields, record in rows:
+    for number, (place, fields, record) in enumerate(rows):
         text = fields[text_name]
+        if number == 0 and not header and column_key(text) == "text":
+            raise ZsgError(f"{place} is a header. Name the column, in place of its number.")
         if isinstance(text, list | dict | bytes):
             raise ZsgError(f"{place}: {text_name} is {text!r:.60}, which is not a text.")
         yield TableRow(place, {"text": str(text), "label": fields.get(label_name, "")}, record)
@@ -77,8 +79,8 @@ def read_texts(source: Any, column: str | None, label_column: str | None) -> Ite
 def _lines_or_table(path: Path, wanted: Wanted) -> Iterator[Record]:
     lines = read_lines(path)
     top = list(itertools.islice(lines, TOP_ROWS))
-    if grids.looks_like_table(top, wanted):
-        yield from grids.read_delimited(path, wanted)
+    if delimited.looks_like_table(top, wanted):
+        yield from delimited.read_delimited(path, wanted)
         return
     for number, line in enumerate(itertools.chain(top, lines), 1):
         yield f"{path}, line {number}", {"text": line.removesuffix("\n")}
@@ -93,11 +95,11 @@ def _file_records(path: Path, wanted: Wanted) -> Iterator[Record]:
     if suffix in ARROW_SUFFIXES:
         return records.arrow_records(path, suffix)
     if suffix == ".xlsx":
-        return grids.read_sheet(path, wanted)
-    if path.is_dir():
+        return sheets.read_sheet(path, wanted)
+    if suffix not in TEXT_SUFFIXES and path.is_dir():
         return records.saved_dataset_records(path)
     if suffix in ("", *TEXT_SUFFIXES):
-        return grids.read_delimited(path, wanted)
+        return delimited.read_delimited(path, wanted)
     raise ZsgError(
         f"{path}: the name must end in one of {', '.join(TEXT_SUFFIXES)}, with or without "
         f"{', '.join(DECOMPRESSORS)}, or in {', '.join(ARROW_SUFFIXES)} or .xlsx."
@@ -118,7 +120,7 @@ def _rows(source: Iterable[Record], wanted: Wanted, *, as_text: bool) -> Iterato
             value = record[column]
             if is_missing(value):
                 value = ""
-            elif isinstance(value, grids.Unreadable):
+            elif isinstance(value, sheets.Unreadable):
                 raise ZsgError(
                     f"{place}: {name} is {value:.60}, an error or a formula without its result. "
                     "Open the workbook, check the cell and save it."
