@@ -131,6 +131,7 @@ def test_spaces_after_the_separator_and_a_single_column(tmp_path):
         ("a.csv", b"Text,TEXT,label\na,b,good\n", "both 'Text' and 'TEXT'"),
         ("a.csv", b"text,label,text\na,b,c\n", "'text' stands twice"),
         ("a.csv", b"text,label\na,good\ntext,label\n", "line 3: the header stands here again"),
+        ("a.csv", "text,label\na,b\n".encode("utf-8-sig") * 2, "line 3: the header stands here"),
         ("a.csv", b"\n\n", "is empty"),
         (
             "a.csv",

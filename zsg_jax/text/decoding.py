@@ -56,8 +56,7 @@ def _checked(text: str, path: Path, first_line: int) -> str:
         line = first_line + text.count("\n", 0, fault.start())
         cause = "a NUL character" if fault[0] == "\0" else "bytes that are not text"
         raise ZsgError(f"{path}, line {line}: {cause}. Save the file as UTF-8 text.")
-    # On any line, since files that were joined have one where each began.
-    return text.removeprefix(BYTE_ORDER_MARK)
+    return text.removeprefix(BYTE_ORDER_MARK) if first_line == 1 else text
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ from zsg_jax.text.columns import (
     match_columns,
     trimmed,
 )
+from zsg_jax.text.decoding import BYTE_ORDER_MARK
 from zsg_jax.text.limits import TOP_ROWS
 
 GridRow = tuple[str, Cells]
@@ -51,7 +52,7 @@ def grid_records(grid: Iterable[GridRow], wanted: Wanted, *, delimited: bool) ->
                 "row needs all its separators and no more. A text that holds the separator or a "
                 "line break must be in double quotes."
             )
-        if wanted.header and len(names) > 1 and trimmed(cells) == trimmed(first):
+        if wanted.header and len(names) > 1 and _repeats(first, cells):
             raise ZsgError(f"{place}: the header stands here again. Remove this line.")
         yield place, dict(itertools.zip_longest(names, cells[: len(names)])) | surplus
 
@@ -101,6 +102,12 @@ def _numbered_names(first: Cells, place: str) -> list[str]:
             "place and ask for the columns by name, or remove it and count them from 1."
         )
     return [f"column {number}" for number in range(1, len(first) + 1)]
+
+
+def _repeats(header: Cells, cells: Cells) -> bool:
+    """As where files were joined, each perhaps with its byte-order mark."""
+    unmarked = [str(cells[0]).removeprefix(BYTE_ORDER_MARK), *cells[1:]]
+    return list(trimmed(header)) in (trimmed(cells), trimmed(unmarked))
 
 
 def _width(header: Cells, body: Sequence[Cells]) -> int:
