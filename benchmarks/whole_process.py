@@ -33,7 +33,7 @@ scorer = zsg_jax.load(sys.argv[1])
 format, started, shapes = scorer.format, time.perf_counter(), set()
 tasks = select(TaskSettings(tasks=sys.argv[3:], data_dir=sys.argv[2])).tasks
 prepared = prepare_tasks(tasks, format, Observer()).values()
-requests = (format.cut(request)[0] for group in prepared for _, (request,) in group.items)
+requests = (format.cut(p, request)[0] for group in prepared for p, (request,) in group.items)
 read = time.perf_counter() - started
 for window in in_windows(requests, WINDOW_TOKENS):
     for step in scorer.engine.schedule(list(dict.fromkeys(window))):

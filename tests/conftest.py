@@ -26,7 +26,7 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     # One for all workers and subprocesses, which so share what has been compiled.
     _cache = tempfile.TemporaryDirectory()
     os.environ["ZSG_CACHE"] = _cache.name
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{_cache.name}/compiled"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{_cache.name}/compiled")
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 import hypothesis

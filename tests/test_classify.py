@@ -4,6 +4,7 @@ import csv
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 
 import zsg_jax
@@ -103,3 +104,51 @@ def test_what_is_refused_leaves_the_input_alone(zsg, content, flags, message):
         ).err
     )
     assert Path("in.csv").read_text() == content
+
+
+def test_a_data_frame_gives_its_texts_and_keeps_its_other_columns(t5_folder):
+    frame = pandas.DataFrame({"id": [7, 8, 9], "text": ["The soup.", None, "The bus."]})
+    found = zsg_jax.classify(frame, np.array(["good", "bad"]), model=t5_folder, quiet=True)
+    alone = zsg_jax.classify(
+        iter(["The soup.", "The bus."]), {"good", "bad"}, model=t5_folder, quiet=True
+    )
+    table = found.to_frame()
+    assert list(table["id"]) == [7, 8, 9] and table["no_prediction_because"][1] == "no text"
+    assert list(table["probability_good"][::2]) == pytest.approx(
+        list(alone.to_frame()["probability_good"])
+    )
+
+
+def test_a_text_that_the_model_cannot_read_gets_no_prediction_and_the_reason(t5_folder):
+    texts = [
+        "包裹还没有到。",
+        "The parcel: 包裹还没有到我家门口请帮我查一下",
+        "The parcel is late 包",
+        "\u200b",
+    ]
+    rows = list(zsg_jax.classify(texts, "good,bad", model=t5_folder, quiet=True).rows)
+    assert [row["prediction"] is None for row in rows] == [True, True, False, True]
+    assert "vocabulary lacks" in rows[0]["no_prediction_because"]
+
+
+def test_a_long_text_loses_its_end_and_the_question_stays(t5_folder, t5_scorer):
+    text, flags = "The soup was hot. " * 90, {"model": t5_folder, "input_eos": False, "quiet": True}
+    long, longer = zsg_jax.classify(
+        [text, text + "But the bus was late."], "a,b", max_input_tokens=150, **flags
+    ).rows
+    assert long["probability_a"] == pytest.approx(longer["probability_a"], abs=1e-3)
+    assert 0 < long["tokens_cut"] < longer["tokens_cut"]
+    with pytest.raises(
+        zsg_jax.ZsgError, match=r"too little room for the text\. Raise `max_input_tokens`"
+    ):
+        zsg_jax.classify([text], [f"the kind {n}" for n in range(171)], **flags)
+
+
+def test_the_accuracy_has_its_interval_and_baseline(t5_folder):
+    flags = {"model": t5_folder, "quiet": True}
+    (given,) = zsg_jax.classify(["The soup."], "a,b", **flags).predictions
+    labels = [given] * 2 + ["b" if given == "a" else "a"] * 8
+    found = zsg_jax.classify({"text": ["The soup."] * 10, "label": labels}, "a,b", **flags)
+    # Wilson's interval for 2 of 10.
+    figures = found.accuracy, found.low, found.high, found.majority
+    assert figures == pytest.approx((0.2, 0.0567, 0.5098, 0.8), abs=1e-4)

@@ -65,7 +65,7 @@ def test_the_worked_example(zsg, t5_folder):
         ("options: [no, yes]", "option: [no, yes]", "template 'asked'.*Did you mean 'options'"),
         ("options: [no, yes]", "options: [no]", "template 'asked', row 0 .*2 to 10,000 options"),
         ("{{ text }} It", "{{ text.__class__ }} It", "template 'plain', row 0 .*refused"),
-        ("asked:", "plain!:\n    input: x\n  plain?:", "would both be the task"),
+        ("asked:", "plain!: '{{ text }}'\n  plain?:", "would both be the task"),
     ],
 )
 def test_a_fault_stops_the_run_before_any_weight_is_read(

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from conftest import FLAN_SMALL, ROOT
 
 import zsg_jax
 
@@ -25,3 +26,10 @@ def test_a_trained_model_of_format_1():
         [scored["input"]], [scored["options"]]
     )
     assert scores == pytest.approx(scored["log_likelihoods"], abs=1e-3)
+
+
+def test_a_run_of_format_1_is_explained_and_compared_with_a_new_one(zsg):
+    assert "-1.0795" in zsg("explain", RELEASED / "run_1").out
+    zsg_jax.evaluate(FLAN_SMALL, ROOT / "examples/tickets.yaml", limit=4, out="new", quiet=True)
+    compared = zsg_jax.compare(RELEASED / "run_1", "new")["datasets"]["tickets"]
+    assert (compared["delta"], compared["draws"]) == (0, 3)

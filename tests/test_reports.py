@@ -160,3 +160,49 @@ def test_the_page_in_a_browser_on_a_narrow_screen(zsg, runs, tmp_path):
         True,
         True,
     ]
+
+
+def test_only_the_templates_that_both_runs_have_are_compared(zsg, t5_folder, task_file):
+    flags = {"quiet": True, "input_eos": False}
+    zsg_jax.evaluate(t5_folder, task_file, out="all", **flags)
+    for template in ("plain", "asked"):
+        zsg_jax.evaluate(t5_folder, task_file, templates=template, out=template, **flags)
+    comparison = zsg_jax.compare("all", "asked")
+    entry, alone = (
+        comparison["datasets"]["reviews"],
+        zsg_jax.read_run("asked")["datasets"]["reviews"],
+    )
+    assert (entry["a"], entry["b"], entry["low"], entry["high"]) == (
+        alone["median"],
+        alone["median"],
+        0,
+        0,
+    )
+    assert comparison["only_in_a"] == ["reviews: plain", "reviews: long"]
+    assert "no template in common" in zsg("compare", "plain", "asked", status=2).err
+
+
+def test_the_same_rows_compare_whichever_columns_were_read(t5_folder, tmp_path):
+    Path("r.csv").write_text("text,title,label\nThe soup.,Food,a\nThe bus.,Travel,b\n")
+    write_lines(
+        Path("r.jsonl"), [{"text": "The soup.", "label": "a"}, {"text": "The bus.", "label": "b"}]
+    )
+    for name, file, column in (
+        ("a", "r.csv", "text"),
+        ("b", "r.csv", "title"),
+        ("c", "r.jsonl", "text"),
+    ):
+        Path("t.yaml").write_text(
+            f"data: {file}\nclasses: [a, b]\ntemplates: ['{{{{ {column} }}}}']"
+        )
+        zsg_jax.evaluate(t5_folder, "t.yaml", out=name, quiet=True)
+    assert "templates of t" in zsg_jax.compare("a", "b")["settings_that_differ"]
+    assert zsg_jax.compare("a", "c")["datasets"]["t"]["draws"] == 1
+
+
+def test_a_comparison_names_a_sweeps_steps(zsg, make_t5, task_file, tmp_path):
+    for step in (10, 20):
+        make_t5(seed=step, folder=tmp_path / f"model/checkpoint-{step}")
+    zsg_jax.evaluate("model", task_file, restore="all", out="run", quiet=True)
+    shown = zsg("compare", "run/results.step_10.json", "run").out
+    assert shown.startswith("A: run, step 10\nB: run, step 20\n")

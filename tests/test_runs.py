@@ -13,6 +13,7 @@ from conftest import ROOT, finish, results_of, start
 import zsg_jax
 from zsg_jax import ZsgError
 from zsg_jax.cli.commands import COMMANDS
+from zsg_jax.loading.known_models import look_up
 from zsg_jax.settings import ModelSettings, RunSettings, TaskSettings, TrainSettings
 from zsg_jax.settings.configuration import Configuration
 
@@ -61,7 +62,7 @@ def test_the_default_runs_the_built_in_suite_quietly(t5_folder):
     assert [
         line.split()[0] for line in shown.err.splitlines() if not line.startswith("Scoring")
     ] == [f"{t5_folder}:", "Scored"]
-    assert "End token on inputs: no (probes" in shown.err
+    assert "End token on inputs: no (the model gives" in shown.err
     assert ModelSettings().model == "google/flan-t5-base"
 
 
@@ -87,7 +88,7 @@ def test_the_operative_config_repeats_the_run_from_anywhere(zsg, evaluate, tmp_p
         tasks="reviews.yaml",
         limit=4,
         seed=3,
-        max_input_tokens=9,
+        max_input_tokens=14,
         input_eos=True,
         templates=["plain", "long"],
     )
@@ -103,8 +104,9 @@ def test_the_operative_config_repeats_the_run_from_anywhere(zsg, evaluate, tmp_p
 def test_cut_and_skipped_prompts_are_counted_for_each_template(evaluate, task_file):
     task_file.write_text(
         task_file.read_text()
-        + "  some: '{% if label %}{{ text }}{% endif %}'\n  none: '{% if false %}x{% endif %}'\n"
-        + "  wordy: '{{ text * 300 }}'\n  braces:\n    input: x\n    options: ['{', '}']\n"
+        + "  some: '{% if class_number %}{{ text }}{% endif %}'\n"
+        + "  none: '{{ text[:0] }}'\n"
+        + "  wordy: '{{ text * 300 }}'\n  braces:\n    input: '{{ text }}'\n    options: ['{', '}']\n"
     )
     dataset = evaluate(max_input_tokens=40)["datasets"]["reviews"]
     counts = {
@@ -152,6 +154,7 @@ def test_another_run_in_the_folder_gets_no_old_scores_and_overwrites_nothing(
     zsg, evaluate, make_t5, task_file, tmp_path, change
 ):
     folder = make_t5(folder=tmp_path / "model")
+    task_file.write_text(task_file.read_text().replace("{{ text }}", "{{ text * 4 }}"))
     before = all_scores(evaluate(model=folder))
     if change == "weights":
         make_t5(seed=1, folder=folder)
@@ -159,7 +162,7 @@ def test_another_run_in_the_folder_gets_no_old_scores_and_overwrites_nothing(
         task_file.write_text(task_file.read_text().replace("It was", "It is"))
     flags = {
         "dtype": ["--dtype", "bfloat16"],
-        "length": ["--max-input-tokens", 4],
+        "length": ["--max-input-tokens", 20],
         "end token": ["--input-eos", "yes"],
     }.get(change, [])
     said = zsg(
@@ -378,3 +381,61 @@ def test_a_column_named_subtask_is_only_a_column(zsg, tmp_path):
         return zsg("prompts", "--tasks", "t.yaml", "--limit", 6).out
 
     assert sampled("subtask") == sampled("kind")
+
+
+def test_explain_refuses_other_weights_than_the_runs(zsg, evaluate, make_t5, tmp_path):
+    evaluate(model=make_t5(folder=tmp_path / "model"), dtype="bfloat16")
+    zsg("explain", "run", "--model", make_t5(), "--dtype", "float32")
+    make_t5(seed=1, folder=tmp_path / "model")
+    for flags in ([], ["--dtype", "float32"]):
+        assert "are not those that run was made with" in zsg("explain", "run", *flags, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ({}, [None, None, None]),
+        ({"tuned_on": ["wic", "reviews"]}, [None, True, True]),
+        ({"tuned_from": "google/t5-xl-lm-adapt"}, [False, False, None]),
+        ({"tuned_from": "bigscience/T0", "tuned_on": "copa"}, [True, False, None]),
+        ({"tuned_from": "google/flan-t5-xl"}, [True, True, None]),
+    ],
+)
+def test_what_a_folder_has_seen_is_unknown_unless_the_user_says(
+    evaluate, task_file, own_data, flags, expected
+):
+    run = evaluate(tasks=["copa", "wic", task_file], data_dir=own_data, limit=1, **flags)
+    assert [dataset["seen_in_training"] for dataset in run["datasets"].values()] == expected
+    assert ("training_unknown" in run["datasets"]["copa"]["cautions"]) == (expected[0] is None)
+
+
+@pytest.mark.parametrize("name", ["T0", "T0_3B", "T0p", "T0pp"])
+def test_every_t0_has_seen_five_of_the_classification_sets(name):
+    seen = look_up(f"bigscience/{name}").trained_on
+    assert seen >= {"ag_news", "dbpedia", "amazon_polarity", "yelp_polarity", "sst2"}
+    assert not seen & {"yahoo_answers", "rte"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"limit": "five"}, "^`limit` is 'five'"),
+        ({"data_dir": "nowhere"}, "^`data_dir` is nowhere"),
+        ({"tuned_on": "cbb"}, "`tuned_on` names no data set 'cbb'. Did you mean 'cb'"),
+    ],
+)
+def test_pythons_errors_speak_of_keywords(evaluate, flags, message):
+    with pytest.raises(ZsgError, match=message):
+        evaluate(**flags)
+
+
+def test_python_takes_sets_arrays_and_generators(evaluate, task_file, t5_scorer):
+    run = evaluate(tasks=iter([task_file]), templates={"plain", "long"}, limit=np.int64(2))
+    assert len(all_scores(run)) == 8
+    texts, options = ["The cat", "The bus"], [["a", "b"], ["c", "d"]]
+    expected = t5_scorer.score(texts, options)
+    assert t5_scorer.score(np.array(texts), np.array(options)) == expected
+    assert t5_scorer.score(iter(texts), map(iter, options)) == expected
+    assert t5_scorer.generate(iter(texts), np.int64(2)) == t5_scorer.generate(texts, 2)
+    with pytest.raises(ZsgError, match="inputs must be a list, not a dict"):
+        t5_scorer.score({"text": texts}, options)

@@ -121,10 +121,10 @@ def test_float16_is_refused(zsg, t5_folder):
 def test_t5_cuts_the_end_of_an_input_and_keeps_its_end_token(t5_folder, length, input_eos):
     format = zsg_jax.load(t5_folder, input_eos=input_eos).format
     ids = tuple(range(2, length + 2))
-    cut, _ = format.cut(Request(ids, ((*ids[:255], 1), (*ids[:256], 1))))
+    cut, _ = format.cut(Prompt("", ()), Request(ids, ((*ids[:255], 1), (*ids[:256], 1))))
     assert cut.input == ((*ids[:1023], 1) if input_eos else ids[:1024])
     assert cut.options == ((*ids[:255], 1), ids[:256])
-    assert format.cut(Request(ids, ((1,),)))[1] == (length + input_eos > 1024)
+    assert bool(format.cut(Prompt("", ()), Request(ids, ((1,),)))[1]) == (length + input_eos > 1024)
 
 
 def test_gpt2_cuts_the_beginning_equally_for_all_options(gpt2_scorer):
@@ -133,9 +133,9 @@ def test_gpt2_cuts_the_beginning_equally_for_all_options(gpt2_scorer):
         tuple(encode("The cat.")),
         (tuple(encode(" a")), tuple(encode(" b"))),
     )
-    assert format.cut(Request(tuple(range(600)), ((1,), (1,) * 12)))[0].input == tuple(
-        range(100, 600)
-    )
+    assert format.cut(Prompt("", ()), Request(tuple(range(600)), ((1,), (1,) * 12)))[
+        0
+    ].input == tuple(range(100, 600))
     assert 0 not in encode("<|endoftext|>")
 
 
@@ -186,9 +186,18 @@ def test_score_keeps_the_lines_their_order_and_their_fields(zsg, t5_folder, t5_s
     assert [
         {key: line[key] for key in given} for line, given in zip(scored, lines, strict=True)
     ] == lines
-    expected = t5_scorer.score(
-        [line["input"] for line in lines], [line["options"] for line in lines]
-    )
+    with pytest.warns(
+        UserWarning, match="1 of 3 prompts were too long and were cut, first Prompt 2"
+    ):
+        expected = t5_scorer.score(
+            [line["input"] for line in lines], [line["options"] for line in lines]
+        )
+    tokens = len(t5_scorer.format.vocabulary.encode(lines[2]["input"]))
+    assert [line["cut"] and line["cut"]["input_tokens"] for line in scored] == [
+        None,
+        None,
+        tokens - 1024,
+    ]
     np.testing.assert_allclose(
         flat([line["log_likelihoods"] for line in scored]), flat(expected), atol=1e-4
     )

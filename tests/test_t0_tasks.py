@@ -51,7 +51,7 @@ def assert_direct_read_equals_get_dataset(format, settings, vocabulary):
                 for row in rows.as_numpy_iterator()
             ]
             requests = (
-                (prompt, format.cut(request)[0]) for prompt, (request,) in tasks[task].items
+                (prompt, format.cut(prompt, request)[0]) for prompt, (request,) in tasks[task].items
             )
             direct = [
                 (number, at, request.input, option, at == prompt.gold, 1)

@@ -7,13 +7,16 @@ from hypothesis import strategies as st
 from zsg_jax import ZsgError
 from zsg_jax.records import Row
 from zsg_jax.text.documents import read_json, read_yaml
-from zsg_jax.text.templates import Template, read_templates
+from zsg_jax.text.template_files import read_templates
+from zsg_jax.text.templates import Template
 
 texts = st.text("ab |{}%<&\n'\"é", min_size=1, max_size=20).map(lambda text: f"x{text}y")
 
 
-def render(body, options="a ||| b", number=0, seed=0, **fields):
-    return Template("t", body, options).render(Row(number, "here", {"label": 1, **fields}), seed)
+def render(body, options="a ||| b", number=0, seed=0, is_p3=False, **fields):
+    return Template("t", body, options, is_p3=is_p3).render(
+        Row(number, "here", {"label": 1, **fields}), seed
+    )
 
 
 @given(texts, texts)
@@ -27,15 +30,16 @@ def test_data_comes_through_as_it_is(text, option):
     assert (prompt.input, prompt.options, prompt.gold) == (text + "|||!", ("z", option + "|||!"), 1)
 
 
-def test_each_printed_value_of_the_body_is_cut_at_a_word_past_2048_characters():
-    prompt = render("{{ text }}/{{ text }}", "{{ text }} ||| b", text="word " * 500)
+def test_p3_alone_cuts_each_value_of_the_body_at_a_word_past_2048_characters():
+    assert len(render("{{ text }}", text="word " * 500).input) == 2499
+    prompt = render("{{ text }}/{{ text }}", "{{ text }} ||| b", is_p3=True, text="word " * 500)
     assert prompt.input == "/".join(["word " * 408 + "word..."] * 2)
     assert prompt.shortened and len(prompt.options[0]) == 2499
-    assert not render("{{ text }}", text="x" * 2053).shortened
+    assert not render("{{ text }}", is_p3=True, text="x" * 2053).shortened
 
 
 def test_promptsources_helpers():
-    body = "{% for a, b in zip([1, 2], 'xy') %}{{ a }}{{ b }}{% endfor %}"
+    body = "{% for a, b in zip([1, 2], ['x', 'y']) %}{{ a }}{{ b }}{% endfor %}"
     body += " {{ [3, 1, 3, 1, 2] | most_frequent }}"
     assert render(body).input == "1x2y [3, 1]"
 
@@ -54,6 +58,20 @@ def test_a_random_template_is_the_same_on_every_python():
     assert render("{{ range(1000) | choice }}", number=5).input == "407"
 
 
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("{{ zip }} {{ order.items }} {{ order['keys'] }}", "94107 lamps two"),
+        ("{% for key, value in other.items() %}{{ key }}={{ value }}{% endfor %}", "a=1"),
+        ("{{ other.keys() }} {{ words | map('upper') }}", "['a'] ['X', 'Y']"),
+        ("{{ text[0].upper() ~ text[1:] }} {{ answer_choices[-1] }}", "Cat b"),
+    ],
+)
+def test_a_column_wins_over_a_name_of_jinjas_and_only_data_is_printed(body, expected):
+    fields = {"zip": 94107, "order": {"items": "lamps", "keys": "two"}, "other": {"a": 1}}
+    assert render(body, **fields, words=["x", "y"], text="cat").input == expected
+
+
 def test_a_blank_row_is_skipped():
     assert render("{% if keep %}x ||| a{% endif %}", keep=False) is None
 
@@ -68,6 +86,21 @@ def test_a_blank_row_is_skipped():
         ("{{ 1 / 0 }}", {}, "ZeroDivisionError"),
         ("{{ premise }}", {"premise": None}, "missing"),
         ("{% if %}", {}, "not valid"),
+        ("{{ text.title }}", {"text": "t"}, "`title` is a function"),
+        ("{{ 'a' ~ order.items }}", {"order": {}}, "`items` is a function"),
+        ("{{ order['keys'] | upper }}", {"order": {}}, "`keys` is a function"),
+        ("{{ '%s' % zip }}", {}, "`zip` is a function"),
+        ("{{ [range] }}", {}, "`range` is a function"),
+        ("{{ namespace(a=1) }}", {}, "prints a Namespace"),
+        ("{% for a in [1] %}{{ loop }}{% endfor %}", {}, "prints a LoopContext"),
+        ("{{ text }}", {"text": b"x"}, "prints a bytes"),
+        ("{{ texts }}", {"texts": ["a", float("nan")]}, "missing"),
+        ("{{ text | join(', ') }}", {"text": "yes;no"}, "takes the text 'yes;no' for a list"),
+        ("{{ ', '.join(text) }}", {"text": "yes;no"}, "for a list"),
+        ("{% for a in text %}{{ a }}{% endfor %}", {"text": "yes;no"}, "for a list"),
+        ("{{ text | choice }}", {"text": "yes;no"}, "for a list"),
+        ("{{ text[0] }}", {"text": "[yes, no]"}, "for a list"),
+        ("x ||| {{ answer_choices[label - 1] }}", {"label": 0}, "asks for option -1"),
         ("x", {"label": 2}, "class 3, but there are 2 options"),
     ],
 )

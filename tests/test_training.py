@@ -223,3 +223,30 @@ def test_the_products_gradient_is_jaxs_own(equation):
     )
     for a, b in zip(ours, own, strict=True):
         np.testing.assert_allclose(a, b, atol=1e-5)
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(trained, flags, tmp_path, capfd):
+    folder = shutil.copytree(trained[0], tmp_path / "m")
+    for file in (folder / "checkpoint_12").rglob("d/*"):
+        file.write_bytes(file.read_bytes()[:10])
+    assert zsg_jax.train(**flags, out=folder) == trained[1]
+    said = capfd.readouterr().err
+    assert "Step 12 cannot be read" in said and "Resuming after step 6" in said
+    assert "Traceback" not in said and len(list(folder.glob("damaged_12_*"))) == 1
+    assert (
+        zsg_jax.load(folder).weights_fingerprint() == zsg_jax.load(trained[0]).weights_fingerprint()
+    )
+
+
+def test_a_disk_without_room_for_a_checkpoint_gives_one_message(flags):
+    code = """import resource, signal, zsg_jax.cli.main, zsg_jax.training.saving as saving
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+save = saving.Saver.save
+def cramped(*arguments):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+    save(*arguments)
+saving.Saver.save = cramped
+zsg_jax.cli.main.main()"""
+    arguments = [f"--{name}={value}" for name, value in (flags | {"steps": 1}).items()]
+    said = finish(start("-c", code, "train", *arguments, "--out", "m"), 2).err.splitlines()
+    assert said[-1].startswith("zsg: Cannot save step 1 in m: File too large.") and len(said) <= 5

@@ -5,11 +5,11 @@ The keywords of each function are the flags of its command, with underscores for
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from zsg_jax.errors import ZsgError
@@ -20,6 +20,7 @@ from zsg_jax.settings import (
     TaskSettings,
     TrainSettings,
 )
+from zsg_jax.settings.keywords import in_python_terms
 from zsg_jax.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -36,14 +37,18 @@ _Path = str | os.PathLike[str]
 def load(model: _Path | None = None, **flags: Any) -> Scorer:
     """A scorer for a hub id, a folder or a gs:// path."""
     from zsg_jax.loading import load, source
+    from zsg_jax.pipeline.end_token import decide
 
     with _called("score", {"model": model, **flags}, quiet=True) as call:
-        return load.load(source.find_models(call.settings[ModelSettings])[-1])
+        scorer = load.load(source.find_models(call.settings[ModelSettings])[-1])
+        if scorer.format.vocabulary.fingerprint and not scorer.format.end_token:
+            scorer.format = scorer.format.with_end_token(decide(scorer.engine, scorer.format, []))
+        return scorer
 
 
 def evaluate(
     model: _Path | None = None,
-    tasks: _Path | Sequence[_Path] | None = None,
+    tasks: _Path | Iterable[_Path] | None = None,
     *,
     quiet: bool = False,
     **flags: Any,
@@ -58,9 +63,9 @@ def evaluate(
 
 
 def classify(
-    texts: _Path | Iterable[str], labels: str | Sequence[str], *, quiet: bool = False, **flags: Any
+    texts: _Path | Iterable[str], labels: str | Iterable[str], *, quiet: bool = False, **flags: Any
 ) -> Classified:
-    """`zsg classify`, for a file or a list of texts."""
+    """`zsg classify`, for a file, a data frame or a list of texts."""
     from zsg_jax.jobs import classification
 
     with _called("classify", {"labels": labels, **flags}, quiet) as call:
@@ -87,22 +92,28 @@ def compare(a: Run | _Path, b: Run | _Path) -> dict[str, Any]:
     """What `zsg compare --json` prints."""
     from zsg_jax.results.comparison import compare_runs
 
-    return dataclasses.asdict(compare_runs(_as_run(a), _as_run(b)))
+    with _called("compare", {}, quiet=True):
+        return dataclasses.asdict(compare_runs(_as_run(a), _as_run(b)))
 
 
 def report(*runs: Run | _Path, out: _Path) -> None:
     """`zsg report`. The ending of `out` chooses the format."""
-    from zsg_jax.results.report import write_report
+    from zsg_jax.results.report import write_reports
     from zsg_jax.storage import as_path
 
-    write_report(list(map(_as_run, runs)), as_path(out))
+    if not runs:
+        raise ZsgError("Give at least one run to report.")
+    with _called("report", {}, quiet=True):
+        write_reports(list(map(_as_run, runs)), [as_path(out)])
 
 
 def _as_run(run: Run | _Path) -> Run:
     return read_run(run) if isinstance(run, str | os.PathLike) else run
 
 
-def _called(name: str, keywords: dict[str, Any], quiet: bool) -> AbstractContextManager[Call]:
+@contextlib.contextmanager
+def _called(name: str, keywords: dict[str, Any], quiet: bool) -> Iterator[Call]:
     from zsg_jax.cli.commands import COMMANDS
 
-    return COMMANDS[name].called(keywords, Namespace(), quiet=quiet)
+    with in_python_terms(), COMMANDS[name].called(keywords, Namespace(), quiet=quiet) as call:
+        yield call

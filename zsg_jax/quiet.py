@@ -13,16 +13,22 @@ def import_tensorflow() -> Any:
         return sys.modules["tensorflow"]
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Its C++ libraries write to the descriptor before they have read that setting.
+    if not sys.stderr or sys.stderr.closed:
+        return _imported()
     sys.stderr.flush()
     terminal = os.dup(2)
     try:
         with tempfile.TemporaryFile() as chatter:
             os.dup2(chatter.fileno(), 2)
-            import tensorflow as tf
-
-            # It would take nearly all of the GPU's memory, which is JAX's.
-            tf.config.set_visible_devices([], "GPU")
+            return _imported()
     finally:
         os.dup2(terminal, 2)
         os.close(terminal)
+
+
+def _imported() -> Any:
+    import tensorflow as tf
+
+    # It would take nearly all of the GPU's memory, which is JAX's.
+    tf.config.set_visible_devices([], "GPU")
     return tf

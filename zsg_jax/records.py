@@ -22,6 +22,10 @@ class Row(NamedTuple):
     subtask: str | None = None
     # Set where the row is meant for one template alone.
     template: str | None = None
+    # The number of its class, where the data set has classes.
+    label: int | None = None
+    # Stands for its content, where `fields` has only a part of that.
+    identity: str | None = None
 
 
 class Request(NamedTuple):
@@ -58,6 +62,9 @@ class Prompt(NamedTuple):
     # Tokens that the source made itself, which go to the model as they are. There are several
     # requests where each option has an input of its own.
     requests: tuple[Request, ...] = ()
+    # The start and end of each part of the input that came from data. If the prompt is too long,
+    # only these are cut. None leaves the cut to the model's format, as in T0.
+    values: tuple[tuple[int, int], ...] | None = None
 
     @property
     def credits(self) -> tuple[float, ...]:
@@ -66,6 +73,15 @@ class Prompt(NamedTuple):
     def saved(self) -> Fields:
         """What a line in a file of prompts holds."""
         return _present(self, SAVED_OF_PROMPT)
+
+
+class Cut(NamedTuple):
+    """What a prompt lost in order to fit."""
+
+    input_tokens: int
+    option_tokens: int
+    # What the model read.
+    kept_input: str
 
 
 class Scored(NamedTuple):
@@ -79,7 +95,7 @@ class Scored(NamedTuple):
     generated: Sequence[Sequence[int]] = ()
     output: str | None = None
     invalid: str | None = None
-    is_cut: bool = False
+    cut: Cut | None = None
 
     @property
     def earned(self) -> float:
@@ -90,13 +106,18 @@ class Scored(NamedTuple):
         line = self.prompt.saved() | _present(self, SAVED_OF_SCORED)
         if self.output is not None:
             line["invalid"] = self.invalid
-        return line | {"prediction": self.prediction}
+        if self.cut and self.prompt.values:
+            line["values"] = self.prompt.values
+        return line | {"prediction": self.prediction, "cut": self.cut and self.cut._asdict()}
 
     @classmethod
     def from_saved(cls, line: Fields) -> "Scored":
         prompt = Prompt(**{name: line[name] for name in SAVED_OF_PROMPT if name in line})
         outcome = {name: line[name] for name in SAVED_OF_SCORED if name in line}
-        return cls(prompt, line["prediction"], **outcome)
+        cut = Cut(**line["cut"]) if line.get("cut") else None
+        return cls(
+            prompt._replace(values=line.get("values")), line["prediction"], cut=cut, **outcome
+        )
 
 
 SAVED_OF_PROMPT = ("input", "options", "row", "gold", "credit", "subtask", "canary", "shortened")

@@ -16,6 +16,8 @@ from zsg_jax.errors import ZsgError
 os.environ.setdefault("EPATH_USE_TF", "false")
 
 STANDARD_OUTPUT = "-"
+# Since the current command began. No output may replace one of them.
+FILES_READ: set[str] = set()
 STANDARD_OUTPUTS = (STANDARD_OUTPUT, "/dev/stdout")
 
 
@@ -46,6 +48,7 @@ def cache_folder() -> Path:
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[IO[bytes]]:
+    FILES_READ.add(absolute(path))
     try:
         with path.open("rb") as file:
             yield file

@@ -23,7 +23,8 @@ from zsg_jax.settings import (
 )
 from zsg_jax.settings.configuration import Configuration
 from zsg_jax.settings.values import Settings
-from zsg_jax.storage import STANDARD_OUTPUT, as_path
+from zsg_jax.storage import FILES_READ, STANDARD_OUTPUT, as_path
+from zsg_jax.text.prompts import check_texts
 
 
 class Argument:
@@ -60,6 +61,7 @@ class Command:
         self, flags: Mapping[str, object], arguments: Namespace, *, quiet: bool = False
     ) -> Iterator[Call]:
         """What the command line and Python both do around a job."""
+        FILES_READ.clear()
         settings = Configuration(self.settings, flags)
         with contextlib.ExitStack() as stack:
             if self.resumes:
@@ -206,14 +208,13 @@ def _score(call: Call) -> None:
 )
 def _report(call: Call) -> None:
     """write runs as a page, a table or a figure"""
-    from zsg_jax.results.report import write_report
+    from zsg_jax.results.report import write_reports
     from zsg_jax.results.run_folder import REPORT, read_run
 
     runs = list(map(read_run, call.arguments.runs))
     page = runs[0].folder / (REPORT if len(runs) == 1 else "side_by_side.html")
     files = call.arguments.out or [page]
-    for file in files:
-        write_report(runs, as_path(file))
+    write_reports(runs, list(map(as_path, files)))
     views.show_runs(runs)
     say(f"\nWrote {', '.join(map(str, files))}.")
 
@@ -255,15 +256,14 @@ def _explain(call: Call) -> None:
     asked, model = call.arguments, call.settings[ModelSettings]
     if bool(asked.run) == bool(asked.input and asked.options):
         raise ZsgError("Give either a RUN, or --input and --options.")
-    if asked.run:
-        run = read_run(asked.run)
+    run = read_run(asked.run) if asked.run else None
+    if run:
         prompt = find_example(run, asked.dataset, asked.template, asked.row)
         given = {name: value for name, value in vars(model).items() if call.settings.is_set(name)}
-        if "model" not in given:
-            model = dataclasses.replace(model_of(run), **given)
+        model = dataclasses.replace(model_of(run), **given)
     else:
-        prompt = Prompt(asked.input, tuple(asked.options))
-    views.show_explanation(explain(prompt, model, call.observer), has_gold=bool(asked.run))
+        prompt = Prompt(*check_texts(asked.input, asked.options), place="--input")
+    views.show_explanation(explain(prompt, model, run, call.observer), has_gold=bool(run))
 
 
 @command(
@@ -283,8 +283,7 @@ def _classify(call: Call) -> None:
     found = classify(call.arguments.file, settings, call.settings[ModelSettings], call.observer)
     if call.speaks:
         say(f"Wrote {len(found.rows):,} rows to {settings.out}.")
-    if call.speaks and found.accuracy is not None:
-        say(f"Accuracy: {found.accuracy:.1%} of the {found.graded:,} rows that have a label.")
+        views.show_accuracy(found)
 
 
 @command("train", TrainSettings, ClusterSettings)

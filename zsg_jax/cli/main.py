@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from zsg_jax.cli.arguments import parse
-from zsg_jax.cli.terminal import printable
+from zsg_jax.cli.terminal import UnfailingStream, printable
 from zsg_jax.errors import ZsgError
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
@@ -35,6 +35,7 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     tune_allocation()
+    _survive_closed_streams()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
@@ -46,6 +47,15 @@ def main() -> None:
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)
+
+
+def _survive_closed_streams() -> None:
+    # A closed stream's number would go to the next file, and libraries would write into that.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(spare)
+    sys.stdout = sys.stdout or open(1, "w", closefd=False)  # noqa: SIM115
+    sys.stderr = UnfailingStream(sys.stderr)
 
 
 def tune_allocation() -> None:

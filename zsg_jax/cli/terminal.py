@@ -2,10 +2,12 @@
 
 import contextlib
 import datetime
+import io
 import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TextIO
 
 from zsg_jax.observer import Observer
 
@@ -20,11 +22,31 @@ def printable(text: str) -> str:
     )
 
 
+class UnfailingStream:
+    """Notes that cannot be shown, because nobody reads them any more, must not end a job."""
+
+    def __init__(self, stream: TextIO | None):
+        self._stream = stream or io.StringIO()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with contextlib.suppress(OSError, ValueError):
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            self._stream.flush()
+
+
 class Terminal(Observer):
     def __init__(self) -> None:
         from rich.console import Console  # Not before it is needed, to keep --help quick.
 
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        stream: Any = UnfailingStream(sys.stderr)
+        self._console = Console(file=stream, markup=False, highlight=False, emoji=False)
 
     def note(self, message: str) -> None:
         self._console.print(printable(message), soft_wrap=True)

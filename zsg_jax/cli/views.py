@@ -16,9 +16,10 @@ from zsg_jax.results.published import published_rows
 from zsg_jax.results.tables import percent
 
 if TYPE_CHECKING:
-    from zsg_jax.jobs.explanation import Explanation
+    from zsg_jax.jobs.classification import Classified
     from zsg_jax.jobs.inspection import CheckedDataset
     from zsg_jax.jobs.planning import Plan
+    from zsg_jax.pipeline.scorer import Explanation
     from zsg_jax.results.comparison import Comparison
     from zsg_jax.results.run_folder import Run
 
@@ -48,7 +49,10 @@ def show_missing(missing: Mapping[str, str], ran: int) -> None:
 
 
 def show_comparison(comparison: Comparison) -> None:
-    say(f"A: {comparison.a}\nB: {comparison.b}\n")
+    sides = ("A", comparison.a, comparison.step_a), ("B", comparison.b, comparison.step_b)
+    for side, folder, step in sides:
+        say(f"{side}: {folder}" if step is None else f"{side}: {folder}, step {step}")
+    say()
     header = "Data set", "A", "B", "B - A", "95% interval", "p", "Adjusted", "Won/lost/drawn"
     rows = [[*header, "Verdict"]]
     for name, entry in comparison.datasets.items():
@@ -68,7 +72,7 @@ def show_comparison(comparison: Comparison) -> None:
         say(f"  {name}: {gained}; {lost}")
     for side, only in (("A", comparison.only_in_a), ("B", comparison.only_in_b)):
         if only:
-            say(f"Only in {side}: {', '.join(only)}")
+            say(f"Left out, as only {side} has them: {'; '.join(only)}")
     if differing := comparison.settings_that_differ.items():
         say()
         show_table([["Differs", "A", "B"], *([name, str(a), str(b)] for name, (a, b) in differing)])
@@ -113,8 +117,18 @@ def show_plan(plan: Plan) -> None:
 def show_explanation(explanation: Explanation, *, has_gold: bool) -> None:
     prompt = explanation.prompt
     say(_quoted(prompt.input, "> ") + "\n")
+    if prompt.shortened:
+        say("The template has cut a value of over 2,048 characters, as P3's templates do.\n")
+    if cut := explanation.cut:
+        say(f"Tokens cut: {cut.input_tokens:,} of the input, {cut.option_tokens:,} of options.")
+        if cut.input_tokens:
+            say(f"The model reads:\n{_quoted(cut.kept_input, '> ')}")
+        say()
+    tokens = zip(explanation.input_pieces, explanation.request.input, strict=True)
+    say(f"The input's {counted(len(explanation.input_pieces), 'token')}, each with its id:")
+    say(" ".join(f"{piece!r}:{token_id}" for piece, token_id in tokens) + "\n")
     totals = [sum(value for _, value in option) for option in explanation.options]
-    rows = [["Option", "Token", "Log-probability"]]
+    rows = [["Option", "Id", "Token", "Log-probability"]]
     for number, (option, pieces) in enumerate(
         zip(prompt.options, explanation.options, strict=True)
     ):
@@ -122,9 +136,22 @@ def show_explanation(explanation: Explanation, *, has_gold: bool) -> None:
         if has_gold and number == prompt.gold:
             marks.append("right")
         name = f"{option} ({', '.join(marks)})" if marks else option
-        rows.append([name, "sum", f"{totals[number]:.4f}"])
-        rows += [["", repr(piece), f"{value:.4f}"] for piece, value in pieces]
+        rows.append([name, "", "sum", f"{totals[number]:.4f}"])
+        for token_id, (piece, value) in zip(
+            explanation.request.options[number], pieces, strict=True
+        ):
+            rows.append(["", str(token_id), repr(piece), f"{value:.4f}"])
     show_table(rows)
+
+
+def show_accuracy(found: Classified) -> None:
+    if found.accuracy is None:
+        return
+    say(
+        f"Accuracy: {found.accuracy:.1%} of the {found.graded:,} rows that have a label "
+        f"(95% interval: {tables.interval_text(found.low, found.high)})."
+    )
+    say(f"Always giving the commonest label would score {found.majority:.1%}.")
 
 
 def _show_sweep(run: Run) -> None:

@@ -9,29 +9,32 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from zsg_jax.errors import ZsgError
+from zsg_jax.errors import ZsgError, refuse_unknown
 from zsg_jax.jobs import provenance
 from zsg_jax.jobs.inspection import checks_of, prepare_tasks
 from zsg_jax.jobs.t5x_metrics import write_t5x_metrics
 from zsg_jax.loading.known_models import look_up
-from zsg_jax.loading.load import load
+from zsg_jax.loading.load import describe, load
 from zsg_jax.loading.source import ModelSource, find_models
 from zsg_jax.observer import Observer
+from zsg_jax.pipeline.end_token import KeptDecisions, decide
 from zsg_jax.pipeline.preparation import EndToken
 from zsg_jax.pipeline.running import Generate, Method, Progress, method_named, run, scores_key
 from zsg_jax.pipeline.scorer import Scorer
 from zsg_jax.records import Scored, fingerprint
 from zsg_jax.results import run_folder
-from zsg_jax.results.report import write_report
+from zsg_jax.results.report import write_reports
 from zsg_jax.results.run_folder import Run
 from zsg_jax.results.schema import DatasetResult, RunResult, SeqioResult, TemplateResult
 from zsg_jax.results.summary import Tally, summarise_dataset, summarise_suite
 from zsg_jax.scoring import cluster
 from zsg_jax.settings import MAX_NEW_TOKENS, ModelSettings, RunSettings, TaskSettings
-from zsg_jax.storage import as_path
-from zsg_jax.tasks.selection import select
+from zsg_jax.storage import FILES_READ, as_path
+from zsg_jax.tasks.selection import BUILT_IN, select
 from zsg_jax.tasks.task import Task
 from zsg_jax.text.prompt_files import json_line
+
+BUILT_IN_NAMES = [dataset.name for dataset in BUILT_IN]
 
 
 class Evaluation:
@@ -45,6 +48,9 @@ class Evaluation:
         with cluster.together() as facts:
             self.sources = self._chosen(find_models(model))
             self.selection = select(tasks, model)
+            names = [*BUILT_IN_NAMES, *self.selection.datasets]
+            refuse_unknown(settings.tuned_on, names, "--tuned-on names no data set")
+            self.inputs = sorted(FILES_READ)
             format = self.sources[-1].format
             if format.vocabulary.fingerprint:
                 for task in self.selection.tasks:
@@ -62,13 +68,16 @@ class Evaluation:
         # The latest first: it decides on the end token for the whole sweep.
         latest, *_ = [self._evaluate(source) for source in reversed(self.sources)]
         if cluster.is_leader():
-            write_report([latest], self.folder / run_folder.REPORT)
+            write_reports([latest], [self.folder / run_folder.REPORT])
         return latest
 
     def _evaluate(self, source: ModelSource) -> Run:
         gc.collect()  # In a sweep, the last step's weights must leave the devices first.
-        scorer = load(source, self.observer, end_token=self.end_token, reads_text=self.reads_text)
-        self.end_token = scorer.format.end_token if self.reads_text else None
+        scorer = load(source, self.observer)
+        if self.reads_text:
+            self.end_token = self._end_token(scorer, source)
+            scorer.format = scorer.format.with_end_token(self.end_token)
+        self.observer.note(describe(source, scorer, self.end_token))
         started = time.monotonic()
         tokens = sum(prepared.tokens for prepared in self.prepared.values())
         with self.observer.progress("Scoring", tokens) as advance:
@@ -88,13 +97,27 @@ class Evaluation:
             datasets=datasets,
             seqio_tasks=dict(self._own_metrics(scorer, tallies)),
             sweep=[each.step for each in self.sources] if is_sweep else [],
-            provenance=provenance.circumstances(scorer, prompts, progress.newly_scored, seconds),
+            provenance=provenance.circumstances(
+                scorer, prompts, progress.newly_scored, seconds, self.inputs
+            ),
             config=provenance.operative_config(source, scorer, self.tasks, self.settings, is_sweep),
         )
         finished = Run(self.folder, result)
         if cluster.is_leader():
             self._save(finished, source)
         return finished
+
+    def _end_token(self, scorer: Scorer, source: ModelSource) -> EndToken:
+        """What the weights had to decide stays with the folder, so that nothing later flips it."""
+        if scorer.format.end_token:
+            return scorer.format.end_token
+        kept = KeptDecisions(self.folder)
+        other_steps = [each.pinned_name for each in self.sources if each is not source]
+        weights = scorer.weights_fingerprint()
+        end_token = self.end_token or kept.find(weights, other_steps)
+        end_token = end_token or decide(scorer.engine, scorer.format, list(self.prepared.values()))
+        kept.add(weights, source.pinned_name, end_token)
+        return end_token
 
     def _score(self, scorer: Scorer, progress: Progress) -> Iterator[tuple[Task, Tally]]:
         """Writes each task's file of scores. Tasks with one method share their rows and steps."""
@@ -130,14 +153,22 @@ class Evaluation:
             before.scores = self._file(task, scorer)
             return tallies[task].result(before)
 
-        seen = look_up(source.hub_id).trained_on
         for name, data in self.selection.datasets.items():
             tasks = [task for task in tallies if task.dataset == name]
             templates = {task.template: result_of(task) for task in tasks}
             yield (
                 name,
-                summarise_dataset(data, templates, map(tallies.__getitem__, tasks), name in seen),
+                summarise_dataset(
+                    data, templates, map(tallies.__getitem__, tasks), self._is_seen(source, name)
+                ),
             )
+
+    def _is_seen(self, source: ModelSource, dataset: str) -> bool | None:
+        """What is known of a published model is about the built-in sets, and no others."""
+        if dataset in self.settings.tuned_on:
+            return True
+        known = look_up(self.settings.tuned_from or source.hub_id).trained_on
+        return dataset in known if known is not None and dataset in BUILT_IN_NAMES else None
 
     def _own_metrics(
         self, scorer: Scorer, tallies: dict[Task, Tally]
@@ -176,4 +207,11 @@ class Evaluation:
         """The same command finds it again, on any devices."""
         model = dataclasses.replace(self.model, mesh=None, step_tokens=None)
         name = re.sub(r"[^\w.-]+", "_", as_path(model.model.partition("@")[0]).name)
-        return Path("runs") / f"{name}-{fingerprint(repr((model, self.tasks, self.settings)))[:6]}"
+        # Only what differs from the defaults, so that a release with more settings finds it too.
+        chosen = [
+            (field.name, getattr(settings, field.name))
+            for settings in (model, self.tasks, self.settings)
+            for field in dataclasses.fields(settings)
+            if getattr(settings, field.name) != field.default
+        ]
+        return Path("runs") / f"{name}-{fingerprint(chosen)[:6]}"

@@ -1,26 +1,45 @@
 """`zsg explain`: one example's tokens, from a run or from the command line."""
 
+import dataclasses
 from collections.abc import Collection
-from typing import NamedTuple
 
 from zsg_jax.errors import ZsgError, did_you_mean
-from zsg_jax.loading.load import load
-from zsg_jax.loading.source import find_models
+from zsg_jax.loading.load import describe, load
+from zsg_jax.loading.source import ModelSource, find_models
 from zsg_jax.observer import Observer
+from zsg_jax.pipeline.end_token import decide
+from zsg_jax.pipeline.preparation import prepare
+from zsg_jax.pipeline.scorer import Explanation, Scorer
 from zsg_jax.records import Prompt
 from zsg_jax.results.run_folder import Run
 from zsg_jax.settings import ModelSettings
 
 
-class Explanation(NamedTuple):
-    prompt: Prompt
-    # Each option's tokens, with their log-probabilities.
-    options: list[list[tuple[str, float]]]
+def explain(
+    prompt: Prompt, model: ModelSettings, run: Run | None, observer: Observer
+) -> Explanation:
+    """With a `run`, the weights must be those that it was made with."""
+    source = find_models(model)[-1]
+    if run and model.dtype != run.result.settings.dtype:
+        # The run's fingerprint is of the weights as they were rounded.
+        as_in_run = dataclasses.replace(model, dtype=run.result.settings.dtype)
+        _refuse_other_weights(load(find_models(as_in_run)[-1], observer), source, run)
+    scorer = load(source, observer)
+    if run and model.dtype == run.result.settings.dtype:
+        _refuse_other_weights(scorer, source, run)
+    prepared = prepare({"the prompt": [prompt]}, scorer.format)
+    end_token = scorer.format.end_token or decide(scorer.engine, scorer.format, prepared)
+    scorer.format = scorer.format.with_end_token(end_token)
+    observer.note(describe(source, scorer, end_token))
+    return scorer.explained(prompt)
 
 
-def explain(prompt: Prompt, model: ModelSettings, observer: Observer) -> Explanation:
-    scorer = load(find_models(model)[-1], observer)
-    return Explanation(prompt, scorer.explain(prompt.input, prompt.options))
+def _refuse_other_weights(scorer: Scorer, source: ModelSource, run: Run) -> None:
+    if scorer.weights_fingerprint() != run.result.model.weights_fingerprint:
+        raise ZsgError(
+            f"The weights in {source.name} are not those that {run.folder} was made with. Give "
+            "the run's own as --model, or explain the prompt with --input and --options."
+        )
 
 
 def find_example(run: Run, dataset: str | None, template: str | None, row: int | None) -> Prompt:
@@ -30,7 +49,8 @@ def find_example(run: Run, dataset: str | None, template: str | None, row: int |
     rows = []
     for scored in run.scores(dataset, template):
         if row in (None, scored.prompt.row):
-            return scored.prompt
+            options, place = tuple(scored.prompt.options), f"Row {scored.prompt.row}"
+            return scored.prompt._replace(options=options, place=place)
         rows.append(str(scored.prompt.row))
     raise ZsgError(f"The run has no row {row} under {template!r}. It has: {', '.join(rows):.200}")
 

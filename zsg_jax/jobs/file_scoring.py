@@ -6,9 +6,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from zsg_jax.errors import ZsgError
-from zsg_jax.loading.load import load
-from zsg_jax.loading.source import find_models
+from zsg_jax.loading.load import describe, load
+from zsg_jax.loading.source import ModelSource, find_models
 from zsg_jax.observer import Observer
+from zsg_jax.outputs import check_output, refuse_inputs
+from zsg_jax.pipeline.end_token import decide
 from zsg_jax.pipeline.preparation import prepare
 from zsg_jax.pipeline.running import Progress, Rank, run
 from zsg_jax.records import Prompt, Scored
@@ -26,24 +28,33 @@ def score_file(path: Path, out: Path, settings: ModelSettings, observer: Observe
         rows = Spool[TableRow]().add(read_prompt_file(path))
         if not rows:
             raise ZsgError(f"{path} holds no prompt.")
+        source = find_models(settings)[-1]
     prompts = (Prompt(row.fields["input"], row.fields["options"], place=row.place) for row in rows)
-    with ranking(prompts, settings, out, observer) as stream, cluster.leader_writing(out) as file:
+    with ranking(prompts, source, out, observer) as stream, cluster.leader_writing(out) as file:
         for row, scored in zip(rows, stream, strict=True):
             added = {"log_likelihoods": scored.log_likelihoods, "prediction": scored.prediction}
-            file.write(json_line(row.record | added))
+            file.write(json_line(row.record | added | {"cut": scored.cut and scored.cut._asdict()}))
     return len(rows)
 
 
 @contextlib.contextmanager
 def ranking(
-    prompts: Iterable[Prompt], settings: ModelSettings, out: Path | None, observer: Observer
+    prompts: Iterable[Prompt], source: ModelSource, out: Path | None, observer: Observer
 ) -> Iterator[Iterator[Scored]]:
     """Until the block has ended, the scores are kept beside `out`, so that the job can resume."""
     with cluster.together():
-        source = find_models(settings)[-1]
         format = source.format
     (prepared,) = prepare({"the prompts": prompts}, format)
+    with cluster.together():
+        if out and cluster.is_leader():
+            check_output(out)
     scorer = load(source, observer)
+    with cluster.together():
+        if out and cluster.is_leader():
+            refuse_inputs(out)  # The weights' files are among them now.
+    end_token = format.end_token or decide(scorer.engine, format, [prepared])
+    scorer.format = format.with_end_token(end_token)
+    observer.note(describe(source, scorer, end_token))
     if prepared.cut:
         observer.note(f"{prepared.cut:,} of {len(prepared):,} prompts are too long, and are cut.")
     if prepared.collapsed:

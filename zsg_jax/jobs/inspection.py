@@ -8,6 +8,7 @@ from pathlib import Path
 from zsg_jax.errors import ZsgError
 from zsg_jax.loading.source import find_models
 from zsg_jax.observer import Observer
+from zsg_jax.outputs import check_output
 from zsg_jax.pipeline.preparation import Prepared, PromptFormat, prepare
 from zsg_jax.records import Prompt
 from zsg_jax.results.schema import Checks, DataSummary, TemplateResult
@@ -107,6 +108,7 @@ def list_templates(settings: TaskSettings) -> Rows:
 
 def write_prompts(settings: TaskSettings, out: Path, observer: Observer) -> int:
     selection, count = select(settings), 0
+    check_output(out)
     with writing(out) as file:
         for task in selection.tasks:
             names = {"task": task.name, "dataset": task.dataset, "template": task.template}

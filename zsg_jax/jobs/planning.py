@@ -97,7 +97,7 @@ def plan(slice_name: str, model: ModelSettings, tasks: TaskSettings, observer: O
     prepared = prepare_tasks(selection.tasks, format, observer).values()
     tokens = flops = 0
     for prompt, requests in (item for group in prepared for item in group.items):
-        for request in prompt.requests or (format.cut(requests[0])[0],):
+        for request in prompt.requests or (format.cut(prompt, requests[0])[0],):
             tokens += len(request.input)
             flops += family.request_flops(config, request)
     peak = chip.bfloat16_flops if layout.dtype == "bfloat16" else chip.float32_flops

@@ -55,7 +55,9 @@ def settings(
     )
 
 
-def circumstances(scorer: Scorer, prompts: int, newly_scored: int, seconds: float) -> Provenance:
+def circumstances(
+    scorer: Scorer, prompts: int, newly_scored: int, seconds: float, inputs: list[str]
+) -> Provenance:
     versions = {"zsg-jax": __version__, "python": platform.python_version()}
     return Provenance(
         versions=versions | {name: importlib.metadata.version(name) for name in PACKAGES},
@@ -64,6 +66,7 @@ def circumstances(scorer: Scorer, prompts: int, newly_scored: int, seconds: floa
         mesh=mesh_name(*scorer.engine.mesh.devices.shape),
         finished=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         throughput=Throughput(prompts, newly_scored, seconds, newly_scored / seconds),
+        inputs=inputs,
     )
 
 

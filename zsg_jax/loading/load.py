@@ -5,10 +5,9 @@ import dataclasses
 import jax
 
 from zsg_jax.checkpoints.loading import load_weights
-from zsg_jax.loading.layout import choose_layout, hardware_at_hand, make_mesh
+from zsg_jax.loading.layout import choose_layout, hardware_at_hand, make_mesh, mesh_name
 from zsg_jax.loading.source import ModelSource
 from zsg_jax.observer import Observer
-from zsg_jax.pipeline.end_token import decide_by_probes
 from zsg_jax.pipeline.preparation import EndToken
 from zsg_jax.pipeline.scorer import Scorer
 from zsg_jax.scoring import cluster
@@ -16,14 +15,9 @@ from zsg_jax.storage import cache_folder
 
 
 def load(
-    source: ModelSource,
-    observer: Observer = Observer(),
-    *,
-    end_token: EndToken | None = None,
-    reads_text: bool = True,
-    scanned: bool | None = None,
+    source: ModelSource, observer: Observer = Observer(), *, scanned: bool | None = None
 ) -> Scorer:
-    """`end_token` is an earlier decision. Without text to read, none is needed."""
+    """The end token may still be undecided: see `zsg_jax.pipeline.end_token`."""
     _keep_compiled_steps()
     family, settings = source.family, source.settings
     with cluster.together() as facts:
@@ -39,15 +33,16 @@ def load(
     if jax.process_count() > 1:
         with cluster.together() as facts:
             facts["the weights"] = scorer.weights_fingerprint()
-    if reads_text and source.vocabulary.fingerprint and not scorer.format.end_token:
-        scorer.format = scorer.format.with_end_token(end_token or decide_by_probes(scorer))
-    end_token = scorer.format.end_token if reads_text else None
+    return scorer
+
+
+def describe(source: ModelSource, scorer: Scorer, end_token: EndToken | None) -> str:
+    mesh = mesh_name(*scorer.engine.mesh.devices.shape)
     reason = f" ({end_token.reason})" if end_token else ""
-    observer.note(
-        f"{source.name}: {layout.dtype} on {describe_devices(scorer)} ({layout.mesh_name}). "
+    return (
+        f"{source.name}: {scorer.dtype} on {describe_devices(scorer)} ({mesh}). "
         f"End token on inputs: {yes_or_no(end_token)}{reason}."
     )
-    return scorer
 
 
 def describe_devices(scorer: Scorer) -> str:

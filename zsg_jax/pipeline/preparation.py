@@ -11,18 +11,19 @@ import hashlib
 import marshal
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from zsg_jax.checkpoints.vocabulary import NoVocabularyError, Vocabulary
 from zsg_jax.errors import ZsgError, at_place
 from zsg_jax.models.config import Gpt2Config
-from zsg_jax.records import Prompt, Request, Tokens
+from zsg_jax.records import Cut, Prompt, Request, Tokens
 from zsg_jax.scoring import cluster
 from zsg_jax.settings import ModelSettings
 from zsg_jax.text.questions import split_prompt
 from zsg_jax.text.spool import Spool, Spooled
 
 TITLE_SEQUENCE_TOKENS = 512
+LEAST_SHARE_OF_VALUES = 1 / 8
 
 
 class EndToken(NamedTuple):
@@ -30,6 +31,8 @@ class EndToken(NamedTuple):
 
     is_added: bool
     reason: str
+    # Made without the user's prompts, which may still change it.
+    is_provisional: bool = False
 
 
 class PromptFormat(abc.ABC):
@@ -60,21 +63,41 @@ class PromptFormat(abc.ABC):
     def tokenise(self, prompt: Prompt) -> Request:
         return Request(self._tokenised_input(prompt), self._options(prompt.options))
 
-    def cut(self, tokenised: Request, new_tokens: int = 0) -> tuple[Request, bool]:
-        """What the model sees, with room to generate `new_tokens`, and whether that is less."""
+    def is_too_long(self, prompt: Prompt, tokenised: Request) -> bool:
+        """Refuses a prompt that cannot be cut to fit."""
+        longest = max(map(len, tokenised.options), default=0)
+        room = self.input_room(min(longest, self.max_target))
+        if prompt.values is not None and longest > self.max_target:
+            raise ZsgError(
+                f"an option has {longest:,} tokens, over the limit of {self.max_target:,}. Raise "
+                "--max-target-tokens"
+            )
+        if prompt.values is not None and len(tokenised.input) > room:
+            self._fixed_tokens(prompt, room)
+        return longest > self.max_target or len(tokenised.input) > room
+
+    def cut(
+        self, prompt: Prompt, tokenised: Request, new_tokens: int = 0
+    ) -> tuple[Request, Cut | None]:
+        """What the model sees, with room to generate `new_tokens`, and what it does not."""
         options = tuple(option[: self.max_target] for option in tokenised.options)
         room = self.input_room(max((new_tokens, *map(len, options))))
-        tokens = tokenised.input
-        is_too_long = len(tokens) > room
-        if is_too_long:
+        tokens, text, cut = tokenised.input, prompt.input, None
+        if len(tokens) > room and prompt.values is not None:
+            text, tokens = self._cut_values(prompt, len(tokens), room)
+        elif len(tokens) > room:
             tokens = self._cut_input(tokens, room)
+            text = self.vocabulary.decode(tokens)
+        if len(tokenised.input) > room or options != tokenised.options:
+            of_options = sum(map(len, tokenised.options)) - sum(map(len, options))
+            cut = Cut(len(tokenised.input) - len(tokens), of_options, text)
         if self.end_token and self.end_token.is_added:
             tokens += (self.end_id,)
-        return Request(tokens, options), is_too_long or options != tokenised.options
+        return Request(tokens, options), cut
 
     def request(self, prompt: Prompt) -> Request:
         """Both steps at once."""
-        return self.cut(self.tokenise(prompt))[0]
+        return self.cut(prompt, self.tokenise(prompt))[0]
 
     def answer(self, generated: Sequence[int]) -> str:
         return self.vocabulary.decode(generated).strip()
@@ -84,6 +107,34 @@ class PromptFormat(abc.ABC):
 
     @abc.abstractmethod
     def _cut_input(self, tokens: Tokens, room: int) -> Tokens: ...
+
+    def _cut_values(self, prompt: Prompt, length: int, room: int) -> tuple[str, Tokens]:
+        """Searches for the most characters that each value may keep. Shorter ones stay whole."""
+        fitting, tokens = 0, self._fixed_tokens(prompt, room)
+        too_many = max(end - start for start, end in prompt.values or ())
+        while too_many - fitting > 1 and len(tokens) < room:
+            # Tokens grow about evenly with characters, so few tries are needed.
+            share = (room - len(tokens)) / (length - len(tokens))
+            tried = fitting + max(1, int(min(max(share, 0.05), 0.95) * (too_many - fitting)))
+            found = self._tokenised_input(_with_values_of(prompt, tried))
+            if len(found) <= room:
+                fitting, tokens = tried, found
+            else:
+                too_many, length = tried, len(found)
+        return _with_values_of(prompt, fitting).input, tokens
+
+    def _fixed_tokens(self, prompt: Prompt, room: int) -> Tokens:
+        """The input without its values, which must leave them a useful share of the room."""
+        bare = _with_values_of(prompt, 0)
+        tokens = self._tokenised_input(bare) if bare.input.strip() else ()
+        if len(tokens) > room * (1 - LEAST_SHARE_OF_VALUES):
+            advice = "Raise --max-input-tokens, or use" if room >= self.max_input - 1 else "Use"
+            raise ZsgError(
+                f"the wording and the options that it lists take {len(tokens):,} tokens of "
+                f"{room:,}, which leaves too little room for the text. {advice} a shorter wording "
+                "or fewer classes"
+            )
+        return tokens
 
     def _tokenised_input(self, prompt: Prompt) -> Tokens:
         return self._encoded(prompt.input, "the input")
@@ -169,6 +220,15 @@ class TitleFormat(CausalFormat):
         return self._segments(question[: room - len(text)], text)
 
 
+def _with_values_of(prompt: Prompt, characters: int) -> Prompt:
+    """The prompt with no value longer than that."""
+    parts, position = [], 0
+    for start, end in prompt.values or ():
+        parts.append(prompt.input[position : min(end, start + characters)])
+        position = end
+    return prompt._replace(input="".join(parts) + prompt.input[position:])
+
+
 class Prepared:
     """Prompts with their tokens, on disk, and what checking them showed."""
 
@@ -201,7 +261,7 @@ class Prepared:
             if not requests:
                 try:
                     requests = (format.tokenise(prompt),)
-                    _, is_cut = format.cut(requests[0])
+                    is_cut = format.is_too_long(prompt, requests[0])
                 except NoVocabularyError:
                     raise
                 except ZsgError as error:
@@ -220,8 +280,9 @@ class Prepared:
             self.unknown_tokens += sum(
                 p.count(unknown_id) for p in (request.input, *request.options)
             )
+        content: Any = prompt.saved(), prompt.values, tuple(map(tuple, requests))
         # Version 2 writes equal values alike, whether or not they are the same objects.
-        self._digest.update(marshal.dumps((prompt.saved(), tuple(map(tuple, requests))), 2))
+        self._digest.update(marshal.dumps(content, 2))
 
 
 def prepare(

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from zsg_jax.errors import ZsgError, located
+from zsg_jax.errors import ZsgError, at_place, located
 from zsg_jax.pipeline.preparation import Prepared
 from zsg_jax.pipeline.score_cache import ScoreCache
-from zsg_jax.records import Prompt, Request, Scored, fingerprint, first_best
+from zsg_jax.records import Cut, Prompt, Request, Scored, fingerprint, first_best
 from zsg_jax.scoring import cluster
 from zsg_jax.scoring.engine import Hooks, NotFiniteError, TokenScores, summed
 from zsg_jax.scoring.packing import doubled_to_hold
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from zsg_jax.pipeline.scorer import Scorer
 
 # Raise it with any change that moves scores, so that older ones are not used again.
-SCORING_VERSION = 1
+SCORING_VERSION = 2
 
 
 @dataclass
@@ -29,7 +29,7 @@ class _Seen:
 
     prompt: Prompt
     requests: Sequence[Request]
-    is_cut: bool
+    cut: Cut | None
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Rank:
     def scored(self, scorer: "Scorer", seen: _Seen, results: list[Any]) -> Scored:
         scores = [score for result in results for score in result]
         lengths = [len(option) for request in seen.requests for option in request.options]
-        return Scored(seen.prompt, first_best(scores), scores, lengths, is_cut=seen.is_cut)
+        return Scored(seen.prompt, first_best(scores), scores, lengths, cut=seen.cut)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Constrained:
         return scorer.engine.score(requests, constrained_choice, hooks)
 
     def scored(self, scorer: "Scorer", seen: _Seen, results: list[Any]) -> Scored:
-        return Scored(seen.prompt, results[0], is_cut=seen.is_cut)
+        return Scored(seen.prompt, results[0], cut=seen.cut)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Generate:
         return scorer.engine.generate(requests, self.new_tokens, scorer.format.end_id, hooks)
 
     def scored(self, scorer: "Scorer", seen: _Seen, results: list[Any]) -> Scored:
-        scored = Scored(seen.prompt, None, generated=results, is_cut=seen.is_cut)
+        scored = Scored(seen.prompt, None, generated=results, cut=seen.cut)
         if seen.prompt.requests:  # Their source reads the tokens itself.
             return scored
         output = scorer.format.answer(results[0])
@@ -151,9 +151,12 @@ def _seen_by(
         with located(prompt.place):
             for request in tokenised:
                 scorer.check_ids(request, method.new_tokens)
-        return _Seen(prompt, tokenised, False)
-    request, is_cut = scorer.format.cut(tokenised[0], method.new_tokens)
-    return _Seen(prompt, (request,), is_cut or bool(prompt.shortened))
+        return _Seen(prompt, tokenised, None)
+    try:
+        request, cut = scorer.format.cut(prompt, tokenised[0], method.new_tokens)
+    except ZsgError as error:
+        raise at_place(prompt.place, error) from error
+    return _Seen(prompt, (request,), cut)
 
 
 def constrained_choice(request: Request, scores: TokenScores) -> int:

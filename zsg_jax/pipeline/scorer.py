@@ -1,20 +1,33 @@
 """A model that ranks options and generates, as Python programs use it."""
 
+import numbers
 import operator
+import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from zsg_jax.checkpoints.fingerprint import weights_fingerprint
-from zsg_jax.errors import ZsgError, located
+from zsg_jax.errors import ZsgError, counted, located
+from zsg_jax.pipeline.end_token import decide
 from zsg_jax.pipeline.preparation import PromptFormat, prepare
 from zsg_jax.pipeline.running import Generate, Method, Rank, run
-from zsg_jax.records import Prompt, Request, Scored, Tokens
+from zsg_jax.records import Cut, Prompt, Request, Scored, Tokens
 from zsg_jax.scoring.engine import Engine, NotFiniteError
 from zsg_jax.settings import MAX_INPUT_TOKENS, MAX_NEW_TOKENS, MAX_TARGET_TOKENS
+from zsg_jax.settings.keywords import in_python_terms
 from zsg_jax.text.prompts import check_input, check_texts
+
+
+class Explanation(NamedTuple):
+    prompt: Prompt
+    request: Request
+    input_pieces: list[str]
+    # Each option's pieces, with their log-probabilities.
+    options: list[list[tuple[str, float]]]
+    cut: Cut | None
 
 
 class Scorer:
@@ -39,40 +52,47 @@ class Scorer:
             self._weights_fingerprint = weights_fingerprint(self.engine.model, self.engine.mesh)
         return self._weights_fingerprint
 
-    def score(self, inputs: Sequence[str], options: Sequence[Sequence[str]]) -> list[list[float]]:
+    def score(self, inputs: Iterable[str], options: Iterable[Iterable[str]]) -> list[list[float]]:
         """The log-likelihood of each option of each input."""
         scored = self._run(_text_prompt, inputs, options, Rank())
         return [list(each.log_likelihoods or ()) for each in scored]
 
     def score_ids(
-        self, inputs: Sequence[Sequence[int]], options: Sequence[Sequence[Sequence[int]]]
+        self, inputs: Iterable[Iterable[int]], options: Iterable[Iterable[Iterable[int]]]
     ) -> list[list[float]]:
         """The same for token ids, to which nothing is added and from which nothing is cut."""
         scored = self._run(_id_prompt, inputs, options, Rank())
         return [list(each.log_likelihoods or ()) for each in scored]
 
-    def generate(self, inputs: Sequence[str], max_new_tokens: int = 64) -> list[str]:
+    def generate(self, inputs: Iterable[str], max_new_tokens: int = 64) -> list[str]:
         """Each input's greedy continuation."""
-        generated = self._generate(
-            lambda text: Prompt(check_input(text), ()), inputs, max_new_tokens
-        )
-        return list(map(self.format.vocabulary.decode, generated))
+        scored = self._run(_open_prompt, inputs, None, _generating(max_new_tokens))
+        return [self.format.vocabulary.decode(each.generated[0]) for each in scored]
 
     def generate_ids(
-        self, inputs: Sequence[Sequence[int]], max_new_tokens: int = 64
+        self, inputs: Iterable[Iterable[int]], max_new_tokens: int = 64
     ) -> list[list[int]]:
         """The same for token ids. The end token is left out."""
-        return self._generate(lambda ids: _id_prompt(ids, ()), inputs, max_new_tokens)
+        scored = self._run(_id_prompt, inputs, None, _generating(max_new_tokens))
+        return [list(each.generated[0]) for each in scored]
 
-    def explain(self, text: str, options: Sequence[str]) -> list[list[tuple[str, float]]]:
+    def explain(self, text: str, options: Iterable[str]) -> list[list[tuple[str, float]]]:
         """Each option's tokens with their log-probabilities, which sum to its score."""
-        request = self.format.request(_text_prompt(text, options))
+        with in_python_terms():
+            return self.explained(_text_prompt(text, options)).options
+
+    def explained(self, prompt: Prompt) -> Explanation:
+        request, cut = self.format.cut(prompt, self.format.tokenise(prompt))
         try:
             (scores,) = self.engine.score([request], lambda _, by_token: by_token)
         except NotFiniteError as error:
             raise ZsgError(f"The prompt {error}") from error
-        pieces = (map(self.format.vocabulary.piece, option) for option in request.options)
-        return [list(zip(*pair, strict=True)) for pair in zip(pieces, scores, strict=True)]
+        piece = self.format.vocabulary.piece
+        options = [
+            list(zip(map(piece, ids), values, strict=True))
+            for ids, values in zip(request.options, scores, strict=True)
+        ]
+        return Explanation(prompt, request, list(map(piece, request.input)), options, cut)
 
     def score_fn(self, dataset: Any) -> list[tuple[int, float]]:
         """For `seqio.Evaluator.evaluate`. Rows with the same input share one encoder pass."""
@@ -106,23 +126,20 @@ class Scorer:
         if min(tokens) < 0 or max(tokens) >= rows:
             raise ZsgError(f"{name} has a token id outside the model's 0 to {rows - 1}")
 
-    def _generate(
-        self, prompt_of: Callable[[Any], Prompt], inputs: Sequence[Any], most: int
-    ) -> list[list[int]]:
-        if not 1 <= most <= MAX_NEW_TOKENS:
-            raise ZsgError(f"max_new_tokens is {most}, but must be 1 to {MAX_NEW_TOKENS}.")
-        scored = self._run(lambda given, _: prompt_of(given), inputs, inputs, Generate(most))
-        return [list(each.generated[0]) for each in scored]
-
     def _run(
         self,
         prompt_of: Callable[[Any, Any], Prompt],
-        inputs: Sequence[Any],
-        options: Sequence[Any],
+        inputs: Iterable[Any],
+        options: Iterable[Any] | None,
         method: Method,
-    ) -> Iterator[Scored]:
-        if isinstance(inputs, str) or len(inputs) != len(options):
-            raise ZsgError("Give a list of inputs and, to score, a list of options for each.")
+    ) -> list[Scored]:
+        inputs = _listed(inputs, "inputs")
+        options = [()] * len(inputs) if options is None else _listed(options, "options")
+        if len(inputs) != len(options):
+            raise ZsgError(
+                f"There are {counted(len(inputs), 'input')}, but {counted(len(options), 'list')} "
+                "of options. Give a list of options for each input."
+            )
 
         def prompts() -> Iterator[Prompt]:
             for number, given in enumerate(zip(inputs, options, strict=True)):
@@ -131,11 +148,40 @@ class Scorer:
                     prompt = prompt_of(*given)
                 yield prompt._replace(place=place)
 
-        return run(self, prepare({"the prompts": prompts()}, self.format), method)
+        with in_python_terms():
+            prepared = prepare({"the prompts": prompts()}, self.format)
+            if self.format.end_token and self.format.end_token.is_provisional:
+                self.format = self.format.with_end_token(decide(self.engine, self.format, prepared))
+            scored = list(run(self, prepared, method))
+        if cut := [each.prompt.place for each in scored if each.cut]:
+            warnings.warn(
+                f"{len(cut):,} of {len(scored):,} prompts were too long and were cut, first "
+                f"{cut[0]}. See max_input_tokens and max_target_tokens.",
+                stacklevel=3,
+            )
+        return scored
 
 
-def _text_prompt(text: str, options: Sequence[str]) -> Prompt:
+def _listed(values: Iterable[Any], name: str) -> list[Any]:
+    """A data frame or a dictionary would give its column names."""
+    is_table = isinstance(values, Mapping) or hasattr(values, "columns")
+    if is_table or isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise ZsgError(f"{name} must be a list, not a {type(values).__name__}.")
+    return list(values)
+
+
+def _text_prompt(text: str, options: Iterable[str]) -> Prompt:
     return Prompt(*check_texts(text, options))
+
+
+def _open_prompt(text: str, _: object) -> Prompt:
+    return Prompt(check_input(text), ())
+
+
+def _generating(most: int) -> Generate:
+    if not isinstance(most, numbers.Integral) or not 1 <= most <= MAX_NEW_TOKENS:
+        raise ZsgError(f"max_new_tokens is {most!r}, but must be 1 to {MAX_NEW_TOKENS}.")
+    return Generate(int(most))
 
 
 def _id_prompt(ids: Iterable[int], options: Iterable[Iterable[int]]) -> Prompt:

@@ -42,6 +42,8 @@ class DatasetComparison:
 class Comparison:
     a: str
     b: str
+    step_a: int | None
+    step_b: int | None
     datasets: dict[str, DatasetComparison]
     only_in_a: list[str]
     only_in_b: list[str]
@@ -49,55 +51,78 @@ class Comparison:
 
 
 def compare_runs(a: Run, b: Run) -> Comparison:
-    in_a, in_b = (
-        [name for name, dataset in run.result.datasets.items() if dataset.median is not None]
-        for run in (a, b)
-    )
-    names = [name for name in in_a if name in in_b]
+    in_a, in_b = _templates(a), _templates(b)
+    shared = {name: [t for t in in_a[name] if t in in_b.get(name, ())] for name in in_a}
+    names = [name for name, templates in shared.items() if templates]
     if not names:
-        raise ZsgError(f"{a.folder} and {b.folder} have no data set in common.")
+        lacking = "template" if in_a.keys() & in_b.keys() else "data set"
+        raise ZsgError(f"{a.folder} and {b.folder} have no {lacking} in common.")
     for name in names:
-        _refuse_other_examples(name, a, b)
-    datasets = {name: _compare_dataset(name, a, b) for name in names}
+        _refuse_other_examples(name, shared[name], a, b)
+    datasets = {name: _compare_dataset(name, shared[name], a, b) for name in names}
     adjusted = holm([dataset.p for dataset in datasets.values()])
     for dataset, p in zip(datasets.values(), adjusted, strict=True):
         dataset.p_adjusted, dataset.significant = p, p < LEVEL
     of_a, of_b = _circumstances(a, names), _circumstances(b, names)
     pairs = {key: [of_a.get(key), of_b.get(key)] for key in of_a | of_b}
     differing = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
-    only_in_a, only_in_b = (sorted(set(side) - set(names)) for side in (in_a, in_b))
-    return Comparison(str(a.folder), str(b.folder), datasets, only_in_a, only_in_b, differing)
+    only = _unpaired(in_a, shared), _unpaired(in_b, shared)
+    steps = a.result.model.step, b.result.model.step
+    return Comparison(str(a.folder), str(b.folder), *steps, datasets, *only, differing)
 
 
-def _refuse_other_examples(name: str, a: Run, b: Run) -> None:
+def _templates(run: Run) -> dict[str, list[str]]:
+    datasets = run.result.datasets.items()
+    return {name: list(d.graded_templates) for name, d in datasets if d.median is not None}
+
+
+def _unpaired(own: dict[str, list[str]], shared: dict[str, list[str]]) -> list[str]:
+    """Whole data sets, and single templates of the others."""
+    found = []
+    for name, templates in sorted(own.items()):
+        paired = shared.get(name)
+        found += [f"{name}: {t}" for t in templates if t not in paired] if paired else [name]
+    return found
+
+
+def _refuse_other_examples(name: str, templates: list[str], a: Run, b: Run) -> None:
     of_a, of_b = a.result.datasets[name], b.result.datasets[name]
-    if of_a.data_fingerprint != of_b.data_fingerprint:
-        cause = f"their data differ ({of_a.source} and {of_b.source})"
-    elif of_a.sample_fingerprint != of_b.sample_fingerprint:
+    if of_a.sample_fingerprint != of_b.sample_fingerprint and of_a.rows == of_b.rows:
         seeds = f"{a.result.settings.seed} and {b.result.settings.seed}"
         cause = f"they took {of_a.examples:,} and {of_b.examples:,} rows, with the seeds {seeds}"
-    else:
+    elif of_a.data_fingerprint == of_b.data_fingerprint or _same_prompts(name, templates, a, b):
         return
+    else:
+        cause = f"their data differ ({of_a.source} and {of_b.source})"
     raise ZsgError(
         f"The runs used different examples of {name}: {cause}. "
         "Run both with the same data, --split, --limit and --seed."
     )
 
 
-def _compare_dataset(name: str, a: Run, b: Run) -> DatasetComparison:
+def _same_prompts(name: str, templates: list[str], a: Run, b: Run) -> bool:
+    """The same rows may come in another file, or beside other columns."""
+
+    def prompts(run: Run, template: str) -> list[tuple]:
+        saved = (scored.prompt for scored in run.scores(name, template))
+        return [(prompt.row, prompt.input, prompt.options, prompt.gold) for prompt in saved]
+
+    return all(prompts(a, template) == prompts(b, template) for template in templates)
+
+
+def _compare_dataset(name: str, shared: list[str], a: Run, b: Run) -> DatasetComparison:
+    """Over the templates that both runs have: others would compare wordings, and not models."""
     of_a, of_b = (run.result.datasets[name].graded_templates for run in (a, b))
-    tallies = [Tally(a.scores(name, t)) for t in of_a] + [Tally(b.scores(name, t)) for t in of_b]
+    tallies = [Tally(run.scores(name, template)) for run in (a, b) for template in shared]
     outcomes = aligned(tallies)
     rows = np.unique(np.concatenate([tally.rows for tally in tallies]))
-    earned_a = dict(zip(of_a, outcomes.earned[: len(of_a)], strict=True))
-    earned_b = dict(zip(of_b, outcomes.earned[len(of_a) :], strict=True))
+    earned_a, earned_b = np.split(outcomes.earned, 2)
     templates = {}
-    for t in (template for template in of_a if template in of_b):
-        change = earned_b[t] - earned_a[t]
+    for t, change in zip(shared, earned_b - earned_a, strict=True):
         flips = rows[change > 0].tolist(), rows[change < 0].tolist()
         templates[t] = TemplateComparison(of_a[t], of_b[t], of_b[t] - of_a[t], *flips)
-    median_a, median_b = statistics.median(of_a.values()), statistics.median(of_b.values())
-    differences = paired_differences(outcomes, len(of_a))
+    median_a, median_b = (statistics.median(each[t] for t in shared) for each in (of_a, of_b))
+    differences = paired_differences(outcomes, len(shared))
     signs = [np.sign(template.delta) for template in templates.values()]
     figures = median_a, median_b, median_b - median_a, *interval(differences), p_value(differences)
     return DatasetComparison(*figures, signs.count(1), signs.count(-1), signs.count(0), templates)

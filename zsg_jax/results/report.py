@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jinja2
 
 from zsg_jax.errors import ZsgError
+from zsg_jax.outputs import check_output
 from zsg_jax.records import Scored
 from zsg_jax.results import figures, tables
 from zsg_jax.results.published import published_rows
@@ -16,6 +17,7 @@ from zsg_jax.results.summary import Tally
 from zsg_jax.storage import write_bytes
 
 PAGE = Path(__file__).with_name("report.html.jinja")
+FIGURES = (".svg", ".pdf", ".png")
 MISTAKES_SHOWN = 3
 LARGEST_CONFUSION_MATRIX = 15
 
@@ -28,14 +30,20 @@ class _Details(NamedTuple):
     tally: Tally
 
 
-def write_report(runs: Sequence[Run], path: Path) -> None:
-    suffix = path.suffix.lower()
-    if suffix in WRITERS:
-        write_bytes(path, WRITERS[suffix](runs).encode())
-    elif suffix in (".svg", ".pdf", ".png"):
-        write_bytes(path, figures.overview(runs, suffix[1:]))
-    else:
-        raise ZsgError(f"{path}: the name must end in {', '.join(WRITERS)}, .svg, .pdf or .png.")
+def write_reports(runs: Sequence[Run], paths: Sequence[Path]) -> None:
+    """None is written unless all can be."""
+    for path in paths:
+        if path.suffix.lower() not in (*WRITERS, *FIGURES):
+            raise ZsgError(
+                f"{path}: the name must end in one of {', '.join((*WRITERS, *FIGURES))}."
+            )
+        check_output(path, [file for run in runs for file in run.inputs()])
+    for path in paths:
+        suffix = path.suffix.lower()
+        if suffix in WRITERS:
+            write_bytes(path, WRITERS[suffix](runs).encode())
+        else:
+            write_bytes(path, figures.overview(runs, suffix[1:]))
 
 
 def _page(runs: Sequence[Run]) -> str:

@@ -7,6 +7,8 @@ them, is written last. So whenever a run stops, the results on disk and their sc
 import dataclasses
 import hashlib
 import json
+import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -59,6 +61,13 @@ class Run(Mapping[str, Any]):
         if count != entry.n:
             raise ZsgError(f"{path} has {count} prompts, not {entry.n}. Run the evaluation again.")
 
+    def inputs(self) -> list[str]:
+        """The files that it was made from. Release 0.1.0 recorded only each data set's source."""
+        sources = [dataset.source for dataset in self.result.datasets.values()]
+        task_files = re.findall(r"'(/[^']*)/[^'/]*\.ya?ml'", self.result.config)
+        beside = [os.path.join(f, os.path.basename(s)) for f in task_files for s in sources]
+        return self.result.provenance.inputs or [*sources, *beside]
+
     def steps(self) -> list["Run"]:
         """A sweep's runs that have finished, in order."""
         files = (self.folder / step_file(step) for step in self.result.sweep)
@@ -108,6 +117,8 @@ def refuse_unusable(folder: Path) -> None:
         raise ZsgError(f"{folder} is a file. --out names a folder.")
     if (folder / RESULTS).exists():
         read_run(folder)
+    elif (folder / REPORT).exists():  # Then it is not ours.
+        _keep(folder / REPORT, "report")
     write_bytes(folder / CACHE / "README.txt", b"Scores kept for resuming. Safe to delete.\n")
 
 

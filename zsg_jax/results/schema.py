@@ -82,7 +82,8 @@ class DatasetResult(DataSummary, Beside):
     min: float | None = None
     max: float | None = None
     subtasks: dict[str, SubtaskResult] = field(default_factory=dict)
-    seen_in_training: bool = False
+    # None where it is not known.
+    seen_in_training: bool | None = None
     cautions: dict[str, str] = field(default_factory=dict)
     templates: dict[str, TemplateResult]
 
@@ -151,6 +152,8 @@ class Provenance:
     mesh: str
     finished: str
     throughput: Throughput
+    # The files that the run read, which no output may replace.
+    inputs: list[str] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)

@@ -1,5 +1,6 @@
 """How sure a median over templates is."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -41,6 +42,14 @@ def medians(
 def interval(values: Float[np.ndarray, " resamples"]) -> tuple[float, float]:
     low, high = np.nanpercentile(values, [2.5, 97.5])
     return float(low), float(high)
+
+
+def wilson_interval(right: int, count: int) -> tuple[float, float]:
+    """Of a share, at 95%. Unlike a bootstrap, it holds for few rows and near 0 and 1."""
+    z = 1.959964
+    middle = (right + z**2 / 2) / (count + z**2)
+    half = z * math.sqrt(right * (count - right) / count + z**2 / 4) / (count + z**2)
+    return max(0, middle - half), min(1, middle + half)
 
 
 def paired_differences(

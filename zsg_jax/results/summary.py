@@ -27,6 +27,7 @@ NEAR_TIE = 1e-3
 # A template gives "nearly always one option" from this share on.
 ONE_OPTION = 0.95
 MANY_UNKNOWN_TOKENS = 0.01
+COMMONEST = "the commonest answer"
 
 
 @dataclass
@@ -68,7 +69,7 @@ class Tally:
         self.earned.append(earned)
         self.subtasks.append(prompt.subtask)
         self.confusion[prompt.gold, scored.prediction] += 1
-        self.cut += scored.is_cut
+        self.cut += bool(scored.cut or prompt.shortened)
         if scored.invalid:
             self.invalid[scored.invalid] += 1
         sums = self._sums[prompt.subtask]
@@ -151,7 +152,10 @@ def aligned(tallies: Sequence[Tally]) -> Outcomes:
 
 
 def summarise_dataset(
-    data: DataSummary, templates: dict[str, TemplateResult], tallies: Iterable[Tally], seen: bool
+    data: DataSummary,
+    templates: dict[str, TemplateResult],
+    tallies: Iterable[Tally],
+    seen: bool | None,
 ) -> DatasetResult:
     """Templates count equally, whatever the number of rows that each covers."""
     result = DatasetResult(**vars(data), templates=templates, seen_in_training=seen)
@@ -181,10 +185,14 @@ def _cautions(dataset: DatasetResult) -> Iterator[tuple[str, str]]:
     templates = dataset.templates.values()
     if dataset.seen_in_training:
         yield "seen_in_training", "seen in training"
-    if dataset.low is not None and dataset.low <= (dataset.chance or 0):
-        yield "chance", "no better than chance"
-    elif dataset.low is not None and dataset.low <= (dataset.majority or 0):
-        yield "majority", "no better than the commonest answer"
+    elif dataset.seen_in_training is None and dataset.official_rows:
+        yield "training_unknown", "not known whether seen in training"
+    baselines = ("chance", dataset.chance, "chance"), ("majority", dataset.majority, COMMONEST)
+    for key, baseline, words in baselines:
+        if baseline is not None and (dataset.low or 0) <= baseline:
+            is_below = (dataset.high or 0) < baseline
+            yield key, f"below {words}" if is_below else f"not distinguishable from {words}"
+            break
     stuck = sum(
         (t.commonest_prediction_share or 0) >= ONE_OPTION > (t.majority or 0) for t in templates
     )

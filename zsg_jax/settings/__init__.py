@@ -111,6 +111,12 @@ class RunSettings(Settings):
         "N",
         "the most to generate (default: twice the longest option)",
     )
+    tuned_from: str | None = setting(
+        None, values.text, "HUB_ID", "the model that yours was tuned from, for what it has seen"
+    )
+    tuned_on: tuple[str, ...] = setting(
+        (), values.texts, "SET", "the data sets that yours was tuned on, which are marked as seen"
+    )
 
 
 @dataclass(frozen=True)
@@ -118,7 +124,12 @@ class ClassifySettings(Settings):
     """The classes, and the columns."""
 
     labels: tuple[str, ...] = setting((), values.labels, "A,B,C", 'class names; "quote, commas"')
-    column: str | None = setting(None, values.text, "NAME", "of the texts (default: text)")
+    column: str | None = setting(
+        None,
+        values.text,
+        "NAME",
+        "of the texts (default: text), or its number if there is no header",
+    )
     label_column: str | None = setting(
         None, values.text, "NAME", "of the right classes, for an accuracy (default: label, if any)"
     )

@@ -3,9 +3,10 @@
 import csv
 import dataclasses
 import math
+import numbers
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any
 
 from zsg_jax.errors import ZsgError
@@ -38,11 +39,15 @@ class Settings:
 def text(value: object) -> str:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise ValueError("it must be a text that is not empty")
-    return os.fspath(value)
+    return str(os.fspath(value))
 
 
 def texts(value: object) -> tuple[str, ...]:
-    return tuple(map(text, value if isinstance(value, list | tuple) else [value]))
+    is_one = isinstance(value, str | bytes | os.PathLike | Mapping)
+    if is_one or not isinstance(value, Iterable):
+        return (text(value),)
+    # A set's own order changes from one run of Python to the next.
+    return tuple(sorted(map(text, value)) if isinstance(value, Set) else map(text, value))
 
 
 def labels(value: object) -> tuple[str, ...]:
@@ -64,13 +69,13 @@ def whole_number(least: int, most: int | None = None) -> Parser:
 
 
 def positive_number(value: Any) -> float:
-    if not isinstance(value, str | int | float) or not 0 < float(value) < math.inf:
+    if not isinstance(value, str | numbers.Real) or not 0 < float(value) < math.inf:
         raise ValueError("it must be a number above 0")
     return float(value)
 
 
 def fraction(value: Any) -> float:
-    if not isinstance(value, str | int | float) or not 0 <= float(value) < 1:
+    if not isinstance(value, str | numbers.Real) or not 0 <= float(value) < 1:
         raise ValueError("it must be at least 0 and below 1")
     return float(value)
 

@@ -115,7 +115,7 @@ def read_examples(dataset: Dataset, settings: TaskSettings) -> Examples:
     subtask_of: dict[int, str | None] = {}
 
     def noted(row: Row) -> Row:
-        digest.update(repr(sorted(row.fields.items())).encode())
+        digest.update((row.identity or repr(sorted(row.fields.items()))).encode())
         subtask_of[row.number] = row.subtask
         return row
 

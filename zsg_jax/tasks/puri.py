@@ -14,7 +14,8 @@ from zsg_jax.text.documents import read_lines
 from zsg_jax.text.labels import Classes
 from zsg_jax.text.questions import QUESTIONS_FILE
 from zsg_jax.text.tables import read_table
-from zsg_jax.text.templates import Template, read_templates
+from zsg_jax.text.template_files import read_templates
+from zsg_jax.text.templates import Template
 
 
 @dataclass(eq=False)

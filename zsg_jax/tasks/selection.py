@@ -14,7 +14,7 @@ from zsg_jax.errors import ZsgError, did_you_mean, first_repeated, refuse_unknow
 from zsg_jax.records import fingerprint
 from zsg_jax.results.schema import DataSummary
 from zsg_jax.settings import ModelSettings, TaskSettings
-from zsg_jax.storage import as_path
+from zsg_jax.storage import FILES_READ, as_path
 from zsg_jax.tasks.dataset import (
     SCORE_EVAL,
     Dataset,
@@ -91,10 +91,10 @@ def _import(module: str) -> None:
         imported = importlib.import_module(name)
     except Exception as error:  # It is the user's code that runs here.
         raise ZsgError(f"Importing {module} failed: {type(error).__name__}: {error}") from error
-    if module.endswith(".py") and os.path.realpath(module) != os.path.realpath(
-        str(imported.__file__)
-    ):
-        raise ZsgError(f"{module} has the name of another module, {imported.__file__}. Rename it.")
+    file = os.path.realpath(str(imported.__file__))
+    if module.endswith(".py") and os.path.realpath(module) != file:
+        raise ZsgError(f"{module} has the name of another module, {file}. Rename it.")
+    FILES_READ.add(file)
 
 
 def _look_up(names: Sequence[str]) -> tuple[dict[Dataset, set[str]], list[seqio.Task]]:

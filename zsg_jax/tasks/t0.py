@@ -12,7 +12,8 @@ from zsg_jax.tasks.dataset import Dataset, clean_name
 from zsg_jax.tasks.files import DataFile
 from zsg_jax.text.documents import read_json_lines, read_yaml
 from zsg_jax.text.tables import read_table
-from zsg_jax.text.templates import Template, read_templates
+from zsg_jax.text.template_files import read_templates
+from zsg_jax.text.templates import Template
 
 PROMPTSOURCE = (
     "https://raw.githubusercontent.com/bigscience-workshop/promptsource/"

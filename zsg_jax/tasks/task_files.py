@@ -1,24 +1,27 @@
 """Tasks that users name by a file: YAML, ready prompts with `gold`, or a BIG-bench `task.json`."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from zsg_jax.errors import ZsgError, located, refuse_unknown
-from zsg_jax.records import Fields, Row
+from zsg_jax.records import Row
 from zsg_jax.settings import TaskSettings, values
 from zsg_jax.storage import absolute, as_path, is_remote
 from zsg_jax.tasks import tfds_data
 from zsg_jax.tasks.bigbench import BigBenchTask
 from zsg_jax.tasks.dataset import Dataset, clean_name
+from zsg_jax.tasks.own_templates import Label, OwnTemplate, as_templates_see_it, refuse_unusable
 from zsg_jax.tasks.prompt_tasks import read_prompt_tasks
 from zsg_jax.text.documents import read_yaml
 from zsg_jax.text.labels import Classes
 from zsg_jax.text.questions import QUESTIONS_FILE
-from zsg_jax.text.tables import match_columns, read_table
-from zsg_jax.text.templates import Template, parse_templates, read_templates
+from zsg_jax.text.tables import TableRow, match_columns, read_table
+from zsg_jax.text.template_files import parse_templates, read_templates
+from zsg_jax.text.templates import Template
 
-KEYS = ("name", "note", "data", "tfds", "label", "classes", "templates")
+KEYS = ("name", "note", "data", "tfds", "header", "label", "classes", "templates")
 
 
 def read_task_file(path: Path) -> Sequence[Dataset]:
@@ -55,7 +58,12 @@ class YamlTask(Dataset):
         self.splits = dict.fromkeys(self.files or ("train", "validation", "test"))
         self.words = self._words_of_labels()
         with located(str(path)):
-            self.classes = Classes(list(self.words))
+            self.classes = Classes(list(self.words)) if self.words else None
+        if not self.classes and "label" in spec:
+            raise ZsgError(f"{path}: `label` needs `classes`, the values of that column.")
+        if (header := self._text("header", "yes").lower()) not in ("yes", "true", "no", "false"):
+            raise ZsgError(f"{path}: `header` must be yes or no.")
+        self.has_header = header in ("yes", "true")
         self.template_names = [t.name for t in self._templates() if t.original]
 
     def source(self, settings: TaskSettings, *, download: bool = True) -> Path:
@@ -69,36 +77,41 @@ class YamlTask(Dataset):
             )
         return prepared
 
-    def templates(self, settings: TaskSettings, *, download: bool = True) -> Sequence[Template]:
-        return self._templates()
+    def templates(self, settings: TaskSettings, *, download: bool = True) -> Sequence[OwnTemplate]:
+        templates = [OwnTemplate(each, self.label, self.words) for each in self._templates()]
+        with located(str(self.path)):
+            refuse_unusable(templates)
+        return templates
 
     def rows(self, source: Path, settings: TaskSettings) -> Iterator[Row]:
-        with located(str(self.path)):
-            read = [(t.original, t.fields - {"label", self.label}) for t in self._templates()]
-        needed = {self.label}.union(*(fields for original, fields in read if original))
-        optional = set().union(*(fields for _, fields in read)) - needed
+        templates = self.templates(settings)
+        needed = {name for t in templates if t.original for name in t.columns}
+        needed |= {self.label} if self.classes else set()
+        optional = {name for t in templates for name in t.possible_columns} - needed
         if self.tfds_name:
-            records = self._tfds_records(source, settings.split, needed)
+            table = self._tfds_rows(source, settings.split, needed, optional)
         else:
-            records = (
-                (row.place, row.fields) for row in read_table(source, sorted(needed), optional)
-            )
-        for number, (place, fields) in enumerate(records):
+            table = read_table(source, sorted(needed), optional, header=self.has_header)
+        for number, (place, fields, record) in enumerate(table):
             with located(place):
-                label = self.classes.number_of(fields[self.label])
-            yield Row(number, place, {**fields, self.label: label, "label": label})
+                label = self.classes.number_of(fields[self.label]) if self.classes else None
+            # Of every column, so that it does not depend on which of them the templates read.
+            identity = hashlib.sha256(ascii(sorted(record.items())).encode()).hexdigest()[:16]
+            seen = as_templates_see_it(fields, self.label, label)
+            yield Row(number, place, seen, label=label, identity=identity)
 
-    def _tfds_records(
-        self, source: Path, split: str, needed: set[str]
-    ) -> Iterator[tuple[str, Fields]]:
+    def _tfds_rows(
+        self, source: Path, split: str, needed: set[str], optional: set[str]
+    ) -> Iterator[TableRow]:
         names = tfds_data.class_names(source, self.label)
-        by_name = not all(label.isdigit() for label in self.classes.labels)
-        for place, fields in tfds_data.read_prepared(source, split):
-            keys = match_columns(list(fields), needed, (), place)
-            fields |= {name: fields[key] for name, key in keys.items()}
+        by_name = not all(label.isdigit() for label in self.words)
+        for place, record in tfds_data.read_prepared(source, split):
+            keys = match_columns(list(record), needed, optional, place)
+            fields = {name: record[key] for name, key in keys.items()}
             if names and by_name and fields[self.label] >= 0:
-                fields[self.label] = names[fields[self.label]]
-            yield place, fields
+                number = fields[self.label]
+                fields[self.label] = Label(names[number], number)
+            yield TableRow(place, fields, record)
 
     def _templates(self) -> list[Template]:
         entries, options = self.spec.get("templates"), list(self.words.values())
@@ -117,7 +130,8 @@ class YamlTask(Dataset):
         return dict.fromkeys(("validation", "test"), self._beside(name)) if name else {}
 
     def _words_of_labels(self) -> dict[str, str]:
-        classes = self.spec.get("classes")
+        if (classes := self.spec.get("classes")) is None:
+            return {}
         pairs = (
             list(classes.items()) if isinstance(classes, dict) else [(c, c) for c in classes or ()]
         )

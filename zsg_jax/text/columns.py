@@ -4,8 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from zsg_jax.errors import ZsgError, did_you_mean
-from zsg_jax.text.documents import first_repeated
+from zsg_jax.errors import ZsgError, did_you_mean, first_repeated
 
 Cells = Sequence[Any]
 # A row's place, such as "reviews.csv, line 7", and its values by column.

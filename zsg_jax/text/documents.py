@@ -1,13 +1,13 @@
 """JSON and YAML from users' files: as data only, and within the limits."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from zsg_jax.errors import ZsgError
+from zsg_jax.errors import ZsgError, first_repeated
 from zsg_jax.text.decoding import read_lines, read_text
 from zsg_jax.text.limits import (
     MAX_NESTING,
@@ -61,15 +61,6 @@ def _with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(value) < len(pairs):
         raise ValueError(f"the key {first_repeated(key for key, _ in pairs)!r} stands twice")
     return value
-
-
-def first_repeated(names: Iterable[str]) -> str | None:
-    seen = set()
-    for name in names:
-        if name in seen:
-            return name
-        seen.add(name)
-    return None
 
 
 def read_yaml(path: Path) -> Any:

@@ -13,9 +13,8 @@ def check_texts(text: object, options: object) -> tuple[str, tuple[str, ...]]:
     listed = tuple(options)
     if not 2 <= len(listed) <= MAX_OPTIONS:
         raise ZsgError(f"there must be 2 to {MAX_OPTIONS:,} options, not {len(listed):,}")
-    for number, option in enumerate(listed):
-        check_input(option, f"option {number}")
-    return check_input(text), listed
+    checked = tuple(check_input(option, f"option {n}") for n, option in enumerate(listed))
+    return check_input(text), checked
 
 
 def check_input(text: object, name: str = "the input") -> str:
@@ -31,4 +30,4 @@ def check_input(text: object, name: str = "the input") -> str:
         text.encode()
     except UnicodeEncodeError as error:
         raise ZsgError(f"{name} has half of a surrogate pair at character {error.start}") from None
-    return text
+    return str(text)  # NumPy's texts are of a subclass.

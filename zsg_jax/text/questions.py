@@ -30,6 +30,12 @@ def as_prompt(question: str, text: str) -> str:
     return f"{question}\nText: {text}\nAnswer:"
 
 
+def text_span(question: str, text: str) -> tuple[int, int]:
+    """Where the text stands in `as_prompt`."""
+    start = len(f"{question}\nText: ")
+    return start, start + len(text)
+
+
 def split_prompt(prompt: str, options: Sequence[str]) -> tuple[str, str]:
     """The question and the text. A prompt of another layout is all text, and gets a question."""
     if parts := re.fullmatch(r"(.*)\nText: ((?s:.*))\nAnswer:", prompt):

@@ -1,7 +1,14 @@
-"""Jinja's sandbox, which keeps templates from Python and files, with limits on size and work."""
+"""Jinja's sandbox, which keeps templates from Python and files, with limits on size and work.
 
+Every value in a template is data: Python's own objects, such as a method, are never printed.
+"""
+
+import datetime
+import decimal
+import itertools
+import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, MappingView, Sized
 from typing import Any
 
 import jinja2
@@ -10,31 +17,44 @@ from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment, SecurityError
 from jinja2.visitor import NodeTransformer
 
+from zsg_jax.errors import ZsgError
 from zsg_jax.text.limits import MAX_RENDERED_CHARACTERS, MAX_TEMPLATE_STEPS
 
 TOO_LARGE = f"it makes a value of over {MAX_RENDERED_CHARACTERS:,} characters or items"
+PLAIN = (str, int, float, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta)
+GLOBALS = ("zip", "range", "dict", "namespace")
+# The filters that would take a text for a list of its characters.
+OF_LISTS = frozenset("join choice random listed most_frequent map select reject sort".split())
 
 
 class Sandbox(SandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**", "+", "%"})
 
-    def __init__(self, filters: dict[str, Callable[..., Any]], printed: Callable[[Any], str]):
+    def __init__(
+        self,
+        filters: dict[str, Callable[..., Any]],
+        printed: Callable[[Any], str],
+        watch_index: Callable[[Any, Any], None],
+    ):
         @jinja2.pass_context  # Or constants would be printed while compiling, past the limits.
         def finalize(_: Context, value: Any) -> str:
-            text = printed(value)
+            text = printed(_data(value))
             self._spend(characters=len(text))
             return text
 
         super().__init__(undefined=jinja2.StrictUndefined, finalize=finalize, optimized=False)
-        self.globals = {
-            "zip": zip,
-            **{name: self.globals[name] for name in ("range", "dict", "namespace")},
-        }
-        self.filters.update(filters, _loop=self._loop)
+        self.globals = {name: (self.globals | {"zip": zip})[name] for name in GLOBALS}
+        self.filters.update(filters, _loop=self._loop, _data=_data, _value=_value)
         self.filters = {
-            name: self._limited(name, function) for name, function in self.filters.items()
+            name: function if name[0] == "_" else self._limited(name, function)
+            for name, function in self.filters.items()
         }
+        self._watch_index = watch_index
         self._steps = self._characters = 0
+
+    def getitem(self, container: Any, key: Any) -> Any:
+        self._watch_index(container, key)
+        return super().getitem(container, key)
 
     def compiled(self, source: str) -> jinja2.Template:
         tree = _AddLimits().visit(self.parse(source)).set_lineno(1)
@@ -49,6 +69,8 @@ class Sandbox(SandboxedEnvironment):
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         owner = getattr(getattr(function, "__wrapped__", function), "__self__", None)
         self._admit(getattr(function, "__name__", ""), (owner, *args, *kwargs.values()))
+        if function is zip or (isinstance(owner, str) and function.__name__ == "join" and owner):
+            _refuse_texts(args)
         result = super().call(context, function, *args, **kwargs)
         _small(owner)  # P3 templates append to lists.
         return _small(result)
@@ -60,6 +82,10 @@ class Sandbox(SandboxedEnvironment):
     def _limited(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def limited(*args: Any, **kwargs: Any) -> Any:
             self._admit(name, (*args, *kwargs.values()))
+            if name in OF_LISTS:
+                given = args[1:] if hasattr(function, "jinja_pass_arg") else args
+                is_harmless = name == "join" and not any(given[1:])  # It gives the text back.
+                _refuse_texts(() if is_harmless else given[:1])
             return _small(function(*args, **kwargs))
 
         limited.__dict__.update(getattr(function, "__dict__", {}))  # What Jinja passes to it.
@@ -87,6 +113,7 @@ class Sandbox(SandboxedEnvironment):
             raise SecurityError(TOO_LARGE)
 
     def _loop(self, items: Iterable[Any], characters_a_turn: int) -> Iterator[Any]:
+        _refuse_texts([items])
         for item in items:
             self._spend(steps=1, characters=characters_a_turn)
             yield item
@@ -112,11 +139,29 @@ class _AddLimits(NodeTransformer):
     def visit_For(self, node: nodes.For) -> nodes.Node:
         self.generic_visit(node)
         text = sum(len(part.data) for part in node.find_all(nodes.TemplateData))
-        node.iter = nodes.Filter(node.iter, "_loop", [nodes.Const(text)], [], None, None)
+        node.iter = _filtered(node.iter, "_loop", nodes.Const(text))
         return node
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
-        return nodes.Filter(self.generic_visit(node), "string", [], [], None, None)
+        node.nodes = [_filtered(self.visit(part), "_data") for part in node.nodes]
+        return _filtered(node, "string")
+
+    def visit_Getattr(self, node: nodes.Getattr) -> nodes.Node:
+        """Where it is not called, `order.items` is the key and not the dictionary's method."""
+        item = nodes.Getitem(self.visit(node.node), nodes.Const(node.attr), "load")
+        return _filtered(item, "_value")
+
+    def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
+        return _filtered(self.generic_visit(node), "_value")
+
+    def visit_Name(self, node: nodes.Name) -> nodes.Node:
+        return _filtered(node, "_value") if node.name in GLOBALS and node.ctx == "load" else node
+
+    def visit_Call(self, node: nodes.Call) -> nodes.Node:
+        function, node.node = node.node, nodes.Const(None)
+        self.generic_visit(node)
+        node.node = self.generic_visit(function)  # type: ignore[assignment]
+        return node
 
     def _refuse(self, node: nodes.Node) -> nodes.Node:
         raise jinja2.TemplateSyntaxError("a template may not read other files", node.lineno)
@@ -124,7 +169,46 @@ class _AddLimits(NodeTransformer):
     visit_Include = visit_Import = visit_FromImport = visit_Extends = _refuse
 
 
+def _filtered(node: Any, name: str, *arguments: nodes.Expr) -> nodes.Filter:
+    return nodes.Filter(node, name, list(arguments), [], None, None)
+
+
+def _value(value: Any) -> Any:
+    if callable(value) and not isinstance(value, jinja2.Undefined):
+        name = getattr(value, "__name__", "it")
+        raise ZsgError(f"`{name}` is a function, and no column or key has that name")
+    return value
+
+
+def _data(value: Any) -> Any:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        raise ZsgError("it prints a value that is missing (null)")
+    if isinstance(value, list | tuple | dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            _data(part)
+    elif isinstance(value, jinja2.Undefined):
+        value._fail_with_undefined_error()
+    elif not isinstance(value, PLAIN):
+        raise ZsgError(f"it prints a {type(value).__name__}, which is not a text or a number")
+    return value
+
+
+def _refuse_texts(values: Iterable[Any]) -> None:
+    for value in values:
+        if isinstance(value, str) and value:
+            raise not_a_list(value)
+
+
+def not_a_list(text: str) -> ZsgError:
+    return ZsgError(
+        f"it takes the text {text!r:.60} for a list, which would give its characters. Write the "
+        """cell as ["a", "b"], or split it in the template, as in `choices.split(';')`"""
+    )
+
+
 def _small(value: Any) -> Any:
+    if isinstance(value, Iterator | MappingView):  # These would print as Python's objects.
+        value = list(itertools.islice(value, MAX_RENDERED_CHARACTERS + 1))  # type: ignore[arg-type]
     is_plain = isinstance(value, Sized) and not isinstance(value, jinja2.Undefined)
     if is_plain and len(value) > MAX_RENDERED_CHARACTERS:
         raise SecurityError(TOO_LARGE)

@@ -18,7 +18,7 @@ from zsg_jax.errors import ZsgError
 from zsg_jax.storage import writing
 from zsg_jax.text.columns import is_missing
 from zsg_jax.text.prompt_files import json_line
-from zsg_jax.text.records import TypedName
+from zsg_jax.text.structured import TypedName
 
 Rows = Iterable[dict[str, Any]]
 XLSX_ROWS, XLSX_CHARACTERS, XLSX_DIGITS, XLSX_FIRST_YEAR = 1_048_576, 32_767, 15, 1900

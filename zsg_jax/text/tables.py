@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from zsg_jax.errors import ZsgError
+from zsg_jax.records import Fields
 from zsg_jax.storage import as_path
-from zsg_jax.text import delimited, grids, records, sheets
+from zsg_jax.text import delimited, grids, sheets, structured
 from zsg_jax.text.columns import Record, Wanted, column_key, count_filled, is_missing, match_columns
 from zsg_jax.text.decoding import DECOMPRESSORS, format_suffix, read_lines
 from zsg_jax.text.limits import MAX_FIELD_CHARACTERS, TOP_ROWS
@@ -28,9 +29,9 @@ class TableRow(NamedTuple):
     # Such as "reviews.csv, line 7".
     place: str
     # The columns that were asked for, under the names by which they were asked for.
-    fields: dict[str, Any]
+    fields: Fields
     # Every column, as the file has it.
-    record: dict[str, Any]
+    record: Fields
 
 
 def read_table(
@@ -66,7 +67,7 @@ def read_texts(source: Any, column: str | None, label_column: str | None) -> Ite
         read = _lines_or_table if may_be_lines and not path.is_dir() else _file_records
         rows = _rows(read(path, wanted), wanted, as_text=format_suffix(path) == ".xlsx")
     else:
-        rows = _rows(records.object_records(source, wanted), wanted, as_text=False)
+        rows = _rows(structured.object_records(source, wanted), wanted, as_text=False)
     for number, (place, fields, record) in enumerate(rows):
         text = fields[text_name]
         if number == 0 and not header and column_key(text) == "text":
@@ -89,15 +90,15 @@ def _lines_or_table(path: Path, wanted: Wanted) -> Iterator[Record]:
 def _file_records(path: Path, wanted: Wanted) -> Iterator[Record]:
     suffix = format_suffix(path)
     if suffix in (".jsonl", ".ndjson"):
-        return records.json_lines_records(path)
+        return structured.json_lines_records(path)
     if suffix == ".json":
-        return records.json_records(path, wanted)
+        return structured.json_records(path, wanted)
     if suffix in ARROW_SUFFIXES:
-        return records.arrow_records(path, suffix)
+        return structured.arrow_records(path, suffix)
     if suffix == ".xlsx":
         return sheets.read_sheet(path, wanted)
     if suffix not in TEXT_SUFFIXES and path.is_dir():
-        return records.saved_dataset_records(path)
+        return structured.saved_dataset_records(path)
     if suffix in ("", *TEXT_SUFFIXES):
         return delimited.read_delimited(path, wanted)
     raise ZsgError(

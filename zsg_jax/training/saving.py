@@ -1,5 +1,10 @@
 """Training's state in Orbax checkpoints, which `zsg_jax.checkpoints.trained` reads as models."""
 
+import contextlib
+import logging
+import re
+import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +12,8 @@ import orbax.checkpoint as ocp
 from flax import traverse_util
 
 from zsg_jax.errors import ZsgError
+from zsg_jax.observer import Observer
+from zsg_jax.scoring import cluster
 from zsg_jax.storage import absolute
 from zsg_jax.training.steps import Weights
 
@@ -24,22 +31,63 @@ class Saver:
         self.folder = folder
         self._manager = ocp.CheckpointManager(absolute(folder), options=options)
 
-    @property
-    def latest_step(self) -> int:
-        return self._manager.latest_step() or 0
-
     def save(self, step: int, weights: Weights, state: Any) -> None:
         args = ocp.args.Composite(state=ocp.args.StandardSave(_tree(weights, state)))
         try:
-            self._manager.save(step, args=args)
+            with _without_orbaxs_log():
+                self._manager.save(step, args=args)
         except (OSError, ValueError) as error:
-            raise ZsgError(f"Cannot save step {step} in {self.folder}: {error}") from error
+            # TensorStore's message goes on for lines, with the system's own words in it.
+            cause = re.search(
+                r"No space left on device|Disk quota exceeded|File too large", str(error)
+            )
+            raise ZsgError(
+                f"Cannot save step {step} in {self.folder}: {cause[0] if cause else error}. "
+                "Earlier checkpoints are unharmed, and the same command goes on from the last."
+            ) from error
 
-    def restore(self, weights: Weights, state: Any) -> tuple[Weights, Any]:
-        """The latest step, placed as the arguments are."""
+    def restore(self, weights: Weights, state: Any, observer: Observer) -> tuple[int, Weights, Any]:
+        """The latest step that is whole, placed as the arguments are. Without any, step 0."""
         args = ocp.args.Composite(state=ocp.args.StandardRestore(_tree(weights, state)))
-        tree = self._manager.restore(self.latest_step, args=args)["state"]
-        return traverse_util.flatten_dict(tree["target"], sep="."), tree["state"]
+        damaged: dict[int, str] = {}
+        for step in sorted(self._manager.all_steps(), reverse=True):
+            try:
+                with _without_orbaxs_log():
+                    tree = self._manager.restore(step, args=args)["state"]
+            except Exception as error:  # Damaged files make Orbax raise nearly anything.
+                damaged[step] = str(error).partition("\n")[0][:200]
+                continue
+            for later in damaged:
+                observer.note(
+                    f"Step {later:,} cannot be read, and is kept as {self._set_aside(later)}."
+                )
+            return step, traverse_util.flatten_dict(tree["target"], sep="."), tree["state"]
+        if damaged:
+            raise ZsgError(
+                f"No checkpoint in {self.folder} can be read ({damaged[max(damaged)]}). To start "
+                "again, choose another --out."
+            )
+        return 0, weights, state
+
+    def _set_aside(self, step: int) -> str:
+        """So that the step can be saved again."""
+        name = f"damaged_{step}_{uuid.uuid4().hex[:6]}"
+        with cluster.together():
+            if cluster.is_leader():
+                (self.folder / f"checkpoint_{step}").rename(self.folder / name)
+        self._manager.reload()
+        return name
+
+
+@contextlib.contextmanager
+def _without_orbaxs_log() -> Iterator[None]:
+    """It logs a traceback for each failure that it then raises."""
+    earlier = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logging.disable(earlier)
 
 
 def _tree(weights: Weights, state: Any) -> dict[str, Any]:

@@ -89,9 +89,8 @@ class Trainer:
             return weights, optimiser.init(weights), no_total
 
         weights, state, total = jax.jit(start, out_shardings=sharding_of(self.mesh))(self.weights)
-        done = saver.latest_step
+        done, weights, state = saver.restore(weights, state, self.observer)
         if done:
-            weights, state = saver.restore(weights, state)
             self.observer.note(f"Resuming after step {done:,}.")
             lines = (LogLine(**line) for _, line in read_json_lines(self.folder / LOG))
             log = [line for line in lines if line.step <= done]

@@ -1,0 +1,76 @@
+"""Templates from YAML: promptsource's `templates.yaml`, or the short form of a task file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from zsg_jax.errors import ZsgError, first_repeated, refuse_unknown
+from zsg_jax.text.documents import read_yaml
+from zsg_jax.text.templates import Template
+
+NULLS = ("", "null", "~")
+TRUTHS = ("true", "True")
+
+
+def read_templates(path: Path, classes: Sequence[str] = ()) -> list[Template]:
+    document = read_yaml(path)
+    if not isinstance(document, dict) or "templates" not in document:
+        raise ZsgError(f"{path} has no `templates`.")
+    return parse_templates(document["templates"], classes, path)
+
+
+def parse_templates(entries: Any, classes: Sequence[str], path: Path) -> list[Template]:
+    """Those that have options to rank. `classes` are the options of a short one that lists none."""
+    if isinstance(entries, list):
+        named = (
+            (entry.get("name") if isinstance(entry, dict) else None, entry) for entry in entries
+        )
+        pairs = [(name or f"template {n}", entry) for n, (name, entry) in enumerate(named, 1)]
+    elif isinstance(entries, dict):
+        pairs = list(entries.items())
+    else:
+        raise ZsgError(
+            f"{path}: `templates` must name each template, or be the path of a file of them."
+        )
+    templates = [
+        template for name, entry in pairs if (template := _parse(name, entry, classes, path))
+    ]
+    if not templates:
+        raise ZsgError(f"{path} has no template with answer options.")
+    if twice := first_repeated(template.name for template in templates):
+        raise ZsgError(f"{path}: two templates are named {twice!r}.")
+    return templates
+
+
+def _parse(name: str, entry: Any, classes: Sequence[str], path: Path) -> Template | None:
+    place = f"{path}, template {name!r}"
+    if isinstance(entry, str):
+        entry = {"input": entry}
+    if not isinstance(entry, dict):
+        raise ZsgError(f"{place}: expected a text, or `input` and `options`.")
+    if "jinja" in entry:
+        options = entry.get("answer_choices", "")
+        metadata = entry.get("metadata")
+        original = not isinstance(metadata, dict) or metadata.get("original_task") in TRUTHS
+        texts = entry.get("name", name), entry["jinja"], options
+    else:
+        refuse_unknown(entry, ("name", "input", "options"), f"{place}: unknown key")
+        options = entry.get("options") or [_verbatim(text) for text in classes]
+        original = True
+        if not options:
+            raise ZsgError(f"{place}: it needs `options`, as the task has no `classes`.")
+        if isinstance(options, list) and all(isinstance(option, str) for option in options):
+            options = " ||| ".join(options)
+        texts = name, entry.get("input"), options
+    if not all(isinstance(text, str) for text in texts):
+        raise ZsgError(f"{place}: its name, input and options must be texts. Put them in quotes.")
+    return None if options in NULLS else Template(*texts, original=original, is_p3="jinja" in entry)
+
+
+def _verbatim(text: str) -> str:
+    """Jinja that prints `text` as it is."""
+    if "{" not in text and "|" not in text:
+        return text
+    return "".join(
+        f"{{{{ {character!r} }}}}" if character in "{|" else character for character in text
+    )
