@@ -19,9 +19,12 @@ os.environ |= {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "GCSFS_NO_TELEMETRY": "1",
     "TF_CPP_MIN_LOG_LEVEL": "3",
-    # No download of data can leave this machine. Tests of downloading set their own mirror.
+    # No download of data can leave this machine, not even for the hub's data sets. Tests of
+    # downloading set their own mirror.
     "ZSG_MIRROR": "http://127.0.0.1:9",
 }
+# It would take the mirror's place for those.
+os.environ.pop("HF_ENDPOINT", None)
 if "PYTEST_XDIST_WORKER" not in os.environ:
     # One for all workers and subprocesses, which so share what has been compiled.
     _cache = tempfile.TemporaryDirectory()
@@ -29,12 +32,15 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{_cache.name}/compiled")
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
+import fake_web
+import huggingface_hub.constants
 import hypothesis
 import pytest
 import sentencepiece
 import tiny
 import tokenizers
 
+from zsg_jax import downloads
 from zsg_jax.cli.main import run
 
 hypothesis.settings.register_profile(
@@ -103,6 +109,24 @@ def free_port():
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def web(monkeypatch, tmp_path):
+    """Stands in for the hub and for the publishers. The caches are empty, and no retry waits."""
+    with fake_web.serving(tmp_path) as site:
+        for name, value in site.environment.items():
+            monkeypatch.setenv(name, value)
+        # The hub's client has read its settings already.
+        endpoint, constants = site.environment["HF_ENDPOINT"], huggingface_hub.constants
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", site.environment["HF_HUB_CACHE"])
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        monkeypatch.setattr(downloads, "WAITS", (0, 0, 0, 0))
+        monkeypatch.setattr(downloads, "_unreachable_at", {})
+        yield site
 
 
 @pytest.fixture

@@ -256,8 +256,8 @@ def test_an_unreachable_hub_says_what_to_put_where():
 def test_a_hub_that_never_answers_leaves_a_cached_model_usable():
     expected = find_models(ModelSettings(model=FLAN_SMALL))[0].pinned_name
     code = f"""from zsg_jax.checkpoints import hub
-hub.TIMEOUT_SECONDS = 0.2
 print(hub.fetch_description({FLAN_SMALL!r}).name)"""
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        assert expected.endswith("@" + finish(start("-c", code, HF_ENDPOINT=address)).out.strip())
+        process = start("-c", code, HF_ENDPOINT=address, HF_HUB_ETAG_TIMEOUT="1")
+        assert expected.endswith("@" + finish(process).out.strip())

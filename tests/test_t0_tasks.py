@@ -1,13 +1,7 @@
 """The T0 data sets as SeqIO tasks: their fields, their sources and their tokens."""
 
-import dataclasses
-import hashlib
-import http.server
-import io
 import re
 import shutil
-import threading
-import zipfile
 
 import numpy as np
 import own_rows
@@ -18,7 +12,6 @@ import zsg_jax.tasks
 from zsg_jax.jobs.inspection import prepare_tasks
 from zsg_jax.observer import Observer
 from zsg_jax.settings import TaskSettings
-from zsg_jax.tasks import t0
 from zsg_jax.tasks.dataset import sample
 from zsg_jax.tasks.selection import select
 
@@ -186,71 +179,6 @@ def test_without_story_cloze_the_others_run_and_partial_files_are_marked(
     }
     listed = zsg("tasks", "--data-dir", data).out
     assert "partial: 3 rows" in listed and "story_cloze: Ask for it" in listed
-
-
-@pytest.fixture
-def mirror(monkeypatch, tmp_path, own_data):
-    """Serves CB and its templates on loopback, with their checksums pinned in place of the real."""
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as writer:
-        writer.write(own_data / "super_glue/CB/val.jsonl", "CB/val.jsonl")
-    folder = "promptsource/templates/super_glue/cb/templates.yaml"
-    commit = "7dab96a3eeb3717cea633705135ebc488885d709"
-    files = {
-        "/dl.fbaipublicfiles.com/glue/superglue/data/v2/CB.zip": archive.getvalue(),
-        f"/raw.githubusercontent.com/bigscience-workshop/promptsource/{commit}/{folder}": (
-            own_data / folder
-        ).read_bytes(),
-    }
-    data_hash, template_hash = (hashlib.sha256(content).hexdigest() for content in files.values())
-    cb = t0.DATASETS[1]
-    monkeypatch.setitem(
-        cb.files, "validation", dataclasses.replace(cb.files["validation"], sha256=data_hash)
-    )
-    monkeypatch.setitem(t0.P3_INDEX["super_glue/cb"], "sha256", template_hash)
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200 if self.path in files else 404)
-            self.end_headers()
-            self.wfile.write(files.get(self.path, b""))
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setenv("ZSG_MIRROR", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("ZSG_CACHE", str(tmp_path / "cache"))
-        yield files
-        server.shutdown()
-
-
-def test_downloads_are_cached_in_a_folder_that_is_a_data_dir(zsg, mirror, own_data, tmp_path):
-    expected = zsg("prompts", "--tasks", "cb", "--data-dir", own_data).out
-    assert len(expected.splitlines()) == 45
-    assert zsg("prompts", "--tasks", "cb").out == expected
-    mirror.clear()
-    assert zsg("prompts", "--tasks", "cb").out == expected
-    assert zsg("prompts", "--tasks", "cb", "--data-dir", tmp_path / "cache/data").out == expected
-
-
-def test_a_download_with_the_wrong_checksum_is_dropped(zsg, mirror, tmp_path):
-    mirror[next(iter(mirror))] += b"x"
-    assert "wrong checksum" in zsg("prompts", "--tasks", "cb", status=2).err
-    assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
-
-
-def test_with_a_data_dir_nothing_is_downloaded(zsg, mirror, tmp_path):
-    assert (
-        "None of the data sets is on hand"
-        in zsg("prompts", "--tasks", "cb", "--data-dir", tmp_path, status=2).err
-    )
-
-
-def test_without_a_network_the_error_says_which_file_to_put_where(zsg):
-    error = zsg("prompts", "--tasks", "rte", status=2).err
-    assert "Save RTE/val.jsonl from https://" in error and "data/super_glue/RTE/val.jsonl" in error
 
 
 def write_tfds(folder, name, config, features, rows):

@@ -95,6 +95,12 @@ def write_bytes(path: Path, content: bytes) -> None:
         file.write(content)
 
 
+def copy_file(source: Path, target: Path) -> Path:
+    with writing(target) as out, reading(source) as file:
+        shutil.copyfileobj(file, out)
+    return target
+
+
 @contextlib.contextmanager
 def _uploading(path: Path) -> Iterator[IO[bytes]]:
     with tempfile.TemporaryFile() as draft:

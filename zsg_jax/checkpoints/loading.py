@@ -19,7 +19,7 @@ THREADS = 8
 
 def load_weights(model: Model, checkpoint: Checkpoint, mesh: Mesh) -> Model:
     """Each host reads the slices that its own devices hold."""
-    tensors_of = _matched(model, checkpoint)
+    tensors_of = matched_tensors(model, checkpoint)
     axes_of = {name: weight.logical_axes for name, weight in named_weights(model)}
 
     def load(name: str, wanted: jax.ShapeDtypeStruct) -> jax.Array:
@@ -39,7 +39,7 @@ def load_weights(model: Model, checkpoint: Checkpoint, mesh: Mesh) -> Model:
         return with_values(model, mesh, load)
 
 
-def _matched(model: Model, checkpoint: Checkpoint) -> dict[str, list[StoredTensor]]:
+def matched_tensors(model: Model, checkpoint: Checkpoint) -> dict[str, list[StoredTensor]]:
     """The tensors of each weight, one for each layer. All must be there, and none left over."""
     unused = dict(checkpoint.tensors)
     tensors_of: dict[str, list[StoredTensor]] = {}

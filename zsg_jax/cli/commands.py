@@ -41,6 +41,8 @@ class Call:
     # Of several processes, only the first speaks.
     observer: Observer
     speaks: bool
+    # The settings as they were typed, with None for the others.
+    flags: Mapping[str, object]
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Command:
             observer = Observer() if quiet else Terminal()
             for note in settings.notes:
                 observer.note(note)
-            yield Call(settings, arguments, observer, not quiet)
+            yield Call(settings, arguments, observer, not quiet, flags)
 
 
 COMMANDS: dict[str, Command] = {}
@@ -151,6 +153,29 @@ def _plan(call: Call) -> None:
     else:
         views.show_plan(planned)
         views.show_missing(planned.missing, len(planned.datasets))
+
+
+@command(
+    "stage",
+    ModelSettings,
+    TaskSettings,
+    Argument("--out", metavar="FOLDER", required=True, help="such as gs://BUCKET/t0"),
+)
+def _stage(call: Call) -> None:
+    """put a model and its data into a bucket, for a pod to read"""
+    from zsg_jax.jobs.staging import stage
+
+    given = call.settings
+    done = stage(call.arguments.out, given[ModelSettings], given[TaskSettings], call.observer)
+    views.show_missing(done.missing, done.datasets)
+    copies = {"model": done.model, "vocabulary": done.vocabulary, "data_dir": done.data_dir}
+    flags = {name: value for name, value in call.flags.items() if name not in copies} | copies
+    words = ["zsg", "eval"]
+    for name, value in sorted(flags.items(), key=lambda flag: not flag[0].startswith("gin_")):
+        flag = f"--{name if name.startswith(('gin_', 'tfds_')) else name.replace('_', '-')}"
+        for each in value if isinstance(value, list) else filter(None, [value]):
+            words += [flag, str(each)]
+    say(f"\nEvaluate the copy with:\n  {shlex.join(words)}")
 
 
 @command("tasks", TaskSettings)

@@ -30,7 +30,7 @@ from zsg_jax.results.summary import Tally, summarise_dataset, summarise_suite
 from zsg_jax.scoring import cluster
 from zsg_jax.settings import MAX_NEW_TOKENS, ModelSettings, RunSettings, TaskSettings
 from zsg_jax.storage import FILES_READ, as_path
-from zsg_jax.tasks.selection import BUILT_IN, select
+from zsg_jax.tasks.selection import BUILT_IN, select, without
 from zsg_jax.tasks.task import Task
 from zsg_jax.text.prompt_files import json_line
 
@@ -56,6 +56,10 @@ class Evaluation:
                 for task in self.selection.tasks:
                     task.check_vocabulary(format.vocabulary.encode)
             facts["the checkpoints"] = repr([source.step for source in self.sources])
+        # The hosts must run the same steps, so a set that one of them lacks is skipped by all.
+        self.selection = without(self.selection, cluster.from_any(self.selection.missing))
+        if self.selection.missing:
+            observer.note(f"Going on without {', '.join(self.selection.missing)}: not on hand.")
         self.prepared = prepare_tasks(self.selection.tasks, format, observer)
         with cluster.together():
             if cluster.is_leader():
@@ -167,7 +171,7 @@ class Evaluation:
         """What is known of a published model is about the built-in sets, and no others."""
         if dataset in self.settings.tuned_on:
             return True
-        known = look_up(self.settings.tuned_from or source.hub_id).trained_on
+        known = look_up(self.settings.tuned_from or source.origin).trained_on
         return dataset in known if known is not None and dataset in BUILT_IN_NAMES else None
 
     def _own_metrics(

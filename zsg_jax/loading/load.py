@@ -4,6 +4,7 @@ import dataclasses
 
 import jax
 
+from zsg_jax.checkpoints import hub
 from zsg_jax.checkpoints.loading import load_weights
 from zsg_jax.loading.layout import choose_layout, hardware_at_hand, make_mesh, mesh_name
 from zsg_jax.loading.source import ModelSource
@@ -24,6 +25,9 @@ def load(
         # From the config alone, so that a model that cannot fit is not even downloaded.
         layout = choose_layout(family, source.config, settings, hardware_at_hand())
         facts |= _what_hosts_must_share(source)
+    with cluster.together():
+        if source.hub_id:
+            hub.fetch_weights(source.hub_id, source.path, observer)
     with cluster.together(), observer.progress(f"Loading {source.name}", None):
         mesh, checkpoint = make_mesh(layout), source.checkpoint
         scanned = layout.scanned if scanned is None else scanned

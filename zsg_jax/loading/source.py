@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from zsg_jax.checkpoints import hub, huggingface, mesh_tensorflow, t5x, trained
+from zsg_jax.checkpoints import hub, huggingface, mesh_tensorflow, staged, t5x, trained
 from zsg_jax.checkpoints.tensors import Checkpoint
 from zsg_jax.checkpoints.vocabulary import (
     NoVocabulary,
@@ -49,12 +49,20 @@ class ModelSource:
         return f"{self.hub_id}@{self.path.name}" if self.hub_id else absolute(self.path)
 
     @property
+    def origin(self) -> str | None:
+        """The hub id of the model, or of what it was staged from."""
+        return self.hub_id or (self._staged.provenance.origin if self._staged else None)
+
+    @property
     def step(self) -> int | None:
         match = STEP_NAME.fullmatch(self.path.name)
         return int(match[1]) if match else None
 
     @functools.cached_property
     def family(self) -> Family:
+        if self._staged:
+            staged_type = self._staged.provenance.model_type
+            return FAMILIES[staged_type] if staged_type else TITLES
         if self._fields is None:
             return TITLES if trained.is_trained(self.path.parent) else T5_FAMILY
         model_type = self._fields.get("model_type", "t5")
@@ -68,7 +76,7 @@ class ModelSource:
     @functools.cached_property
     def config(self) -> Config:
         """Needs only `config.json`, where there is one."""
-        if self._fields is None:
+        if self._fields is None or self._staged:
             return self.checkpoint.config
         read_config = self.family.read_config
         with located(str(self.path / "config.json")):
@@ -82,7 +90,9 @@ class ModelSource:
     def checkpoint(self) -> Checkpoint:
         if self.hub_id:
             hub.fetch_weights(self.hub_id, self.path)
-        if self._fields is not None:
+        if self._staged:
+            found = staged.read_checkpoint(self.path, self._staged)
+        elif self._fields is not None:
             tensors = huggingface.read_tensors(self.path)
             found = self.family.read_checkpoint(self._fields, tensors, self.path)
         elif trained.is_trained(self.path.parent):
@@ -117,7 +127,7 @@ class ModelSource:
     def format(self) -> PromptFormat:
         """With the end token decided, where that takes no weights."""
         format = self.family.format(self.vocabulary, self.settings, self.config)
-        convention = look_up(self.hub_id).input_eos
+        convention = look_up(self.origin).input_eos
         if format.end_token or (self.settings.input_eos == "auto" and convention is None):
             return format
         if self.settings.input_eos == "auto":
@@ -131,6 +141,10 @@ class ModelSource:
     def _fields(self) -> Fields | None:
         file = self.path / "config.json"
         return read_json_object(file) if file.exists() else None
+
+    @functools.cached_property
+    def _staged(self) -> staged.Description | None:
+        return staged.read_description(self.path)
 
     def _as_declared(self, config: Config) -> Config:
         for name, declared in self.settings.sizes:
@@ -164,6 +178,8 @@ def _checkpoints_in(folder: Path) -> list[Path]:
     names = {child.name for child in folder.iterdir()}
     matches = filter(None, map(STEP_NAME.fullmatch, names))
     steps = {int(match[1]): folder / match[0].removesuffix(".index") for match in matches}
+    if staged.DESCRIPTION in names:
+        return [folder]
     if "config.json" in names or (not steps and names & {"checkpoint", "state", "_METADATA"}):
         return [folder]
     if not steps:

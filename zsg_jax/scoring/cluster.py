@@ -126,6 +126,17 @@ def from_leader(content: bytes) -> bytes:
     return received.astype(np.uint8).tobytes()[:size]
 
 
+def from_any(entries: dict[str, str]) -> dict[str, str]:
+    """The entries of all processes. One that process 0 lacks says whose it is."""
+    if jax.process_count() == 1:
+        return entries
+    merged: dict[str, str] = {}
+    for process, report in enumerate(_gathered(json.dumps(entries).encode())):
+        for name, text in json.loads(report).items():
+            merged.setdefault(name, f"On process {process}: {text}" if process else text)
+    return merged
+
+
 def _gathered(content: bytes) -> list[bytes]:
     sizes = multihost_utils.process_allgather(np.int32(len(content)))
     contents = multihost_utils.process_allgather(_padded(content, int(sizes.max())))

@@ -67,7 +67,7 @@ class TaskSettings(Settings):
         ("demo",), values.texts, "T", "SeqIO tasks or mixtures, or task files; see `zsg tasks`"
     )
     data_dir: str | None = setting(
-        None, values.text, "DIR", "the publishers' files; with it, no data are downloaded"
+        None, values.text, "DIR", "the publishers' or the hub's files; nothing is then downloaded"
     )
     tfds_data_dir: str | None = setting(None, values.text, "DIR", "prepared TFDS data")
     split: str = setting("validation", values.split, "S", "the split to evaluate")

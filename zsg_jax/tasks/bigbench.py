@@ -49,11 +49,17 @@ class BigBenchTask(Dataset):
     def source(self, settings: TaskSettings, *, download: bool = True) -> Path:
         if self.path:
             return self.path
-        folders = (self.task, *(f"{self.task}/{subtask}" for subtask in self.subtasks))
-        names = (f"bigbench/benchmark_tasks/{folder}/task.json" for folder in folders)
-        files = [DataFile(name, f"{REPOSITORY}/{name}") for name in names]
+        files = [
+            DataFile(name, f"{REPOSITORY}/{name}") for name in self.names_in_data_folder(settings)
+        ]
         container, *_ = [file.find(settings.data_dir, download=download) for file in files]
         return container
+
+    def names_in_data_folder(self, settings: TaskSettings) -> list[str]:
+        if self.path:
+            return []
+        folders = (self.task, *(f"{self.task}/{subtask}" for subtask in self.subtasks))
+        return [f"bigbench/benchmark_tasks/{folder}/task.json" for folder in folders]
 
     def rows(self, source: Path, settings: TaskSettings) -> Iterator[Row]:
         for number, (place, fields) in enumerate(_examples(source, ())):

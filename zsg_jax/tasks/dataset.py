@@ -5,14 +5,15 @@ import hashlib
 import heapq
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from zsg_jax.errors import ZsgError, at_place
+from zsg_jax.errors import ZsgError, at_place, counted
 from zsg_jax.records import Prompt, Row
 from zsg_jax.settings import TaskSettings
+from zsg_jax.tasks import contents
 from zsg_jax.text.spool import Spool, Spooled
 
 ONLY_TEMPLATE = "default"
@@ -45,6 +46,8 @@ class Dataset(abc.ABC):
     # The templates that count by default. Known without any file, so that tasks can be registered.
     template_names: Sequence[str]
     note: str | None = None
+    # The fields that make up its content, where some layouts have more. None stands for all.
+    content_fields: Collection[str] | None = None
 
     @abc.abstractmethod
     def source(self, settings: TaskSettings, *, download: bool = True) -> Path:
@@ -60,6 +63,22 @@ class Dataset(abc.ABC):
 
     def task_name(self, template: str) -> str:
         return clean_name(f"{self.name}_{template}")
+
+    def names_in_data_folder(self, settings: TaskSettings) -> list[str]:
+        """The files that it has read from `--data-dir` or from the cache of downloads."""
+        return []
+
+    def check_download(self, settings: TaskSettings, file: Path) -> None:
+        """Refuses a file that is not the whole split, as far as that is known."""
+        content = contents.Content(self.content_fields)
+        for row in self.rows(file, settings):
+            content.add(row)
+        official = self.splits[settings.split]
+        if official not in (None, content.rows):
+            raise ZsgError(f"it has {counted(content.rows, 'row')}, not {official:,}")
+        pinned = contents.PINNED.get((self.name, settings.split))
+        if pinned not in (None, content.fingerprint):
+            raise ZsgError(f"its content has the fingerprint {content.fingerprint}, not {pinned}")
 
 
 class ReadyPrompts:
@@ -111,11 +130,11 @@ def read_examples(dataset: Dataset, settings: TaskSettings) -> Examples:
             f"{dataset.name} has no split {settings.split!r}, only {', '.join(dataset.splits)}."
         )
     source = dataset.source(settings)
-    digest = hashlib.sha256()
+    content = contents.Content(dataset.content_fields)
     subtask_of: dict[int, str | None] = {}
 
     def noted(row: Row) -> Row:
-        digest.update((row.identity or repr(sorted(row.fields.items()))).encode())
+        content.add(row)
         subtask_of[row.number] = row.subtask
         return row
 
@@ -127,7 +146,7 @@ def read_examples(dataset: Dataset, settings: TaskSettings) -> Examples:
     if len(chosen) < len(subtask_of):
         rows = spool.add(row for row in rows if row.number in chosen)
     counts = len(subtask_of), len(chosen)
-    return Examples(dataset, str(source), rows, *counts, digest.hexdigest()[:16], settings.seed)
+    return Examples(dataset, str(source), rows, *counts, content.data_fingerprint, settings.seed)
 
 
 def sample(examples: Iterable[tuple[int, str | None]], limit: int | None, seed: int) -> set[int]:

@@ -55,6 +55,20 @@ def select(settings: TaskSettings, model: ModelSettings = ModelSettings()) -> Se
     return selection
 
 
+def without(selection: Selection, missing: dict[str, str]) -> Selection:
+    """Leaves out further data sets, each with the advice on how to get it."""
+    tasks = [task for task in selection.tasks if task.dataset not in missing]
+    if not tasks:
+        raise _none_on_hand(missing)
+    datasets = {name: data for name, data in selection.datasets.items() if name not in missing}
+    return Selection(tasks, datasets, missing | selection.missing, selection.suites)
+
+
+def _none_on_hand(missing: dict[str, str]) -> ZsgError:
+    advice = "".join(f"\n  {name}: {how}" for name, how in missing.items())
+    return ZsgError(f"None of the data sets is on hand.{advice}")
+
+
 def check_folders(settings: TaskSettings) -> None:
     folders = {"--data-dir": settings.data_dir, "--tfds_data_dir": settings.tfds_data_dir}
     for flag, folder in folders.items():
@@ -133,14 +147,14 @@ def _add_datasets(
             examples, offered = read_examples(dataset, settings), dataset.templates(settings)
         except NotOnHand as absence:
             selection.missing[dataset.name] = str(absence)
+            on_offer += dataset.template_names
             continue
         on_offer += [template.name for template in offered]
         if chosen := _chosen(dataset, offered, templates, settings.templates):
             selection.tasks.extend(TemplateTask(examples, template) for template in chosen)
             selection.datasets[dataset.name] = _summary(examples, chosen, settings)
     if len(selection.missing) == len(named) and not may_be_none:
-        advice = "".join(f"\n  {name}: {how}" for name, how in selection.missing.items())
-        raise ZsgError(f"None of the data sets is on hand.{advice}")
+        raise _none_on_hand(selection.missing)
     refuse_unknown(settings.templates, on_offer, "No chosen task has a template")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from zsg_jax.errors import ZsgError, located
@@ -9,8 +10,9 @@ from zsg_jax.records import Fields, Row
 from zsg_jax.settings import TaskSettings
 from zsg_jax.tasks import t0_rows, tfds_data
 from zsg_jax.tasks.dataset import Dataset, clean_name
-from zsg_jax.tasks.files import DataFile
+from zsg_jax.tasks.files import DataFile, HubCopy
 from zsg_jax.text.documents import read_json_lines, read_yaml
+from zsg_jax.text.records import arrow_records
 from zsg_jax.text.tables import read_table
 from zsg_jax.text.template_files import read_templates
 from zsg_jax.text.templates import Template
@@ -21,6 +23,10 @@ PROMPTSOURCE = (
 )
 # By promptsource folder: the checksum of its file, and the names of the paper's templates.
 P3_INDEX = read_yaml(Path(__file__).with_name("p3_index.yaml"))
+_SUPER_GLUE = partial(HubCopy, "aps/super_glue", "5234c61e804e85e5994b14b002fa9ec34487bcfb")
+_ANLI = partial(HubCopy, "facebook/anli", "8e4813d81f46d313dac7892e1c28076917cfcdf9")
+_WINOGRANDE = partial(HubCopy, "allenai/winogrande", "01e74176c63542e6b0bcb004dcdea22d94fb67b5")
+_HELLASWAG = partial(HubCopy, "Rowan/hellaswag", "218ec52e09a7e7462a5400043bb9a69a41d06b76")
 
 
 @dataclass(eq=False)
@@ -36,6 +42,7 @@ class T0Dataset(Dataset):
 
     def __post_init__(self) -> None:
         self.template_names = P3_INDEX[self.promptsource_folder]["templates"]
+        self.content_fields = t0_rows.CONTENT_FIELDS.get(self.fields_of)
 
     def task_name(self, template: str) -> str:
         prefix = self.promptsource_folder.replace("/", "_")
@@ -45,9 +52,14 @@ class T0Dataset(Dataset):
         file, prepared = self.files[settings.split], None
         if settings.tfds_data_dir and self.tfds_name:
             prepared = tfds_data.find_prepared(settings.tfds_data_dir, self.tfds_name)
-        if prepared and not (settings.data_dir and file.is_in(settings.data_dir)):
+        if prepared and not (settings.data_dir and file.name_in(settings.data_dir)):
             return prepared
-        return file.find(settings.data_dir, download=download)
+        check = partial(self.check_download, settings)
+        return file.find(settings.data_dir, download=download, check=check)
+
+    def names_in_data_folder(self, settings: TaskSettings) -> list[str]:
+        files = self.files[settings.split], self._template_file
+        return [name for file in files if (name := file.name_in(settings.data_dir))]
 
     def rows(self, source: Path, settings: TaskSettings) -> Iterator[Row]:
         for number, (place, record) in enumerate(self._records(source, settings.split)):
@@ -61,17 +73,22 @@ class T0Dataset(Dataset):
             yield Row(number, place, fields)
 
     def templates(self, settings: TaskSettings, *, download: bool = True) -> Sequence[Template]:
+        return read_templates(self._template_file.find(settings.data_dir, download=download))
+
+    @property
+    def _template_file(self) -> DataFile:
         path = f"promptsource/templates/{self.promptsource_folder}/templates.yaml"
-        file = DataFile(
-            path, f"{PROMPTSOURCE}/{path}", P3_INDEX[self.promptsource_folder]["sha256"]
-        )
-        return read_templates(file.find(settings.data_dir, download=download))
+        sha256 = P3_INDEX[self.promptsource_folder]["sha256"]
+        return DataFile(path, f"{PROMPTSOURCE}/{path}", sha256)
 
     def _records(self, source: Path, split: str) -> Iterator[tuple[str, Fields]]:
         if source.is_dir():
             examples = tfds_data.read_prepared(source, self.tfds_splits.get(split, split))
             # TFDS shuffles. Where an example knows its number, the publishers' order comes back.
             yield from sorted(examples, key=lambda example: example[1].get("idx", 0))
+        elif source.suffix == ".parquet":
+            for place, record in arrow_records(source, source.suffix):
+                yield place, {str(name): value for name, value in record.items()}
         elif source.suffix == ".csv":
             yield from (
                 (row.place, row.fields) for row in read_table(source, t0_rows.STORY_CLOZE_COLUMNS)
@@ -96,6 +113,7 @@ def _super_glue(
             sha256,
             f"{archive}/{stem}.jsonl",
             (f"{archive}/{stem}.jsonl",),
+            hub=_SUPER_GLUE(f"{subset or name}/{split}"),
         )
         for split, stem in members.items()
     }
@@ -111,7 +129,8 @@ def _anli(round_number: int, train_rows: int, rows: int) -> T0Dataset:
     files = {}
     for split, stem in {"train": "train", "validation": "dev", "test": "test"}.items():
         old, new = (f"anli_{version}/R{round_number}/{stem}.jsonl" for version in ("v0.1", "v1.0"))
-        files[split] = DataFile(old, url, sha256, old, (new,))
+        hub = _ANLI(f"plain_text/{stem}_r{round_number}")
+        files[split] = DataFile(old, url, sha256, old, (new,), hub=hub)
     splits: dict[str, int | None] = {"train": train_rows, "validation": rows, "test": rows}
     name = f"r{round_number}"
     return T0Dataset(
@@ -123,7 +142,10 @@ def _winogrande() -> T0Dataset:
     url = "https://storage.googleapis.com/ai2-mosaic/public/winogrande/winogrande_1.1.zip"
     sha256 = "3619ab104d8be2977b25c90ff420cb42d491707dcc75362a1e5d22bc082b7318"
     paths = {"train": "winogrande_1.1/train_xl.jsonl", "validation": "winogrande_1.1/dev.jsonl"}
-    files = {split: DataFile(path, url, sha256, path) for split, path in paths.items()}
+    files = {
+        split: DataFile(path, url, sha256, path, hub=_WINOGRANDE(f"winogrande_xl/{split}"))
+        for split, path in paths.items()
+    }
     splits: dict[str, int | None] = {"train": 40398, "validation": 1267}
     return T0Dataset(
         "winogrande",
@@ -152,16 +174,10 @@ def _story_cloze() -> T0Dataset:
 
 
 def _hellaswag() -> T0Dataset:
-    def file(stem: str, sha256: str) -> DataFile:
-        name = f"hellaswag_{stem}.jsonl"
-        url = f"https://raw.githubusercontent.com/rowanz/hellaswag/master/data/{name}"
-        return DataFile(f"hellaswag/{name}", url, sha256)
-
+    # Its repository on GitHub is closed, which leaves its first author's copy on the hub.
     files = {
-        "train": file("train", "dae5e69249868cb9fe4e23ff925c60b66169564cfb7072d793cd7356a2b69f8d"),
-        "validation": file(
-            "val", "0aa3b88843990f3f10a97b9575c94d7b71fb2205240ba04ae4884d9e9c992588"
-        ),
+        split: DataFile(f"hellaswag/hellaswag_{stem}.jsonl", None, hub=_HELLASWAG(f"data/{split}"))
+        for split, stem in {"train": "train", "validation": "val"}.items()
     }
     return T0Dataset(
         "hellaswag", "hellaswag", t0_rows.hellaswag, files, {"train": 39905, "validation": 10042}

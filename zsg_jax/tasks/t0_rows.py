@@ -1,4 +1,4 @@
-"""From the publishers' records, or TFDS's, to the fields that the P3 templates expect.
+"""From the publishers' records, the hub's or TFDS's, to the fields that the P3 templates expect.
 
 Every row gets an integer `label`, which is -1 where the record has none.
 """
@@ -67,6 +67,14 @@ def wsc(record: Fields) -> Fields:
             fields[f"{span}_text"] = (first + words[1:]).rstrip(".").replace("\n", " ")
     return fields
 
+
+# Where the layouts of a set differ in their fields: those that all have, and templates read.
+CONTENT_FIELDS = {
+    anli: ("premise", "hypothesis", "label"),
+    wsc: ("text", "span1_text", "span1_index", "span2_text", "span2_index", "label"),
+    wic: ("word", "sentence1", "sentence2", "label"),
+    winogrande: ("sentence", "option1", "option2", "label"),
+}
 
 STORY_CLOZE_COLUMNS = {
     **{f"InputSentence{n}": f"input_sentence_{n}" for n in (1, 2, 3, 4)},
