@@ -223,6 +223,7 @@ def test_a_set_that_one_host_cannot_get_is_skipped_by_all(t5_folder, own_data, t
         code = "import zsg_jax.downloads as d, zsg_jax.cli.main as m; d.WAITS = (); m.main()"
         flags = "--coordinator-address", address, "--process-count", 2, "--process-index", index
         command = "eval", "--model", t5_folder, "--tasks", "rte", "cb", "wic", "--out", "run"
+        flags += "--input-eos", "no"
         running.append(start("-c", code, *command, *flags, ZSG_CACHE=str(cache)))
     first, _ = map(finish, running)
     results = results_of(tmp_path / "run")

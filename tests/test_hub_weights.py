@@ -79,6 +79,9 @@ def test_t0_comes_from_its_sharded_branch_unless_that_is_not_wanted(web, sharded
         web.add_model(name, t5_folder)
         web.add_model(name, sharded, "sharded")
     web.add_model("bigscience/T0pp", t5_folder)
+    web.fail("/sharded/", 503, times=5)
+    with pytest.raises(ZsgError, match="HTTP 503"):
+        fetched("bigscience/T0")
     assert fetched("bigscience/T0") == SHARDS
     assert fetched("bigscience/T0pp") == fetched(NAME) == [WHOLE]
     # Once the main branch is in the cache, nothing is downloaded a second time.

@@ -153,8 +153,12 @@ def _fetch_config(repository: str, revision: str | None) -> tuple[Path, bool]:
     cached = config.cached()
     has_branch = re.fullmatch(WITH_SHARDED_BRANCH, repository, re.IGNORECASE)
     if has_branch and not revision and not (cached and _has_weights(cached.parent)):
-        with contextlib.suppress(DownloadError):  # A mirror may have only the main branch.
+        try:
             return _fetch_config(repository, "sharded")
+        except DownloadError as error:
+            # A mirror may have only the main branch, and so may the cache.
+            if not (error.is_not_found or cached):
+                raise
     try:
         config.size(once=cached is not None)
     except DownloadError:
