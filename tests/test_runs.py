@@ -106,7 +106,8 @@ def test_cut_and_skipped_prompts_are_counted_for_each_template(evaluate, task_fi
         task_file.read_text()
         + "  some: '{% if class_number %}{{ text }}{% endif %}'\n"
         + "  none: '{{ text[:0] }}'\n"
-        + "  wordy: '{{ text * 300 }}'\n  braces:\n    input: '{{ text }}'\n    options: ['{', '}']\n"
+        + "  wordy: '{{ text * 300 }}'\n"
+        + "  braces:\n    input: '{{ text }}'\n    options: ['{', '}']\n"
     )
     dataset = evaluate(max_input_tokens=40)["datasets"]["reviews"]
     counts = {

@@ -51,7 +51,7 @@ class Content:
         counted = [
             field for field in row.fields.items() if not self._fields or field[0] in self._fields
         ]
-        self._digest.update(repr(sorted(counted)).encode())
+        self._digest.update((row.identity or repr(sorted(counted))).encode())
         self.rows += 1
 
     @property
