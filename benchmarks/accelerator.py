@@ -6,6 +6,7 @@ Needs JAX, Flax, jaxtyping and, for the peer, PyTorch with transformers. No data
 """
 
 import argparse
+import dataclasses
 import gc
 import time
 import zlib
@@ -65,7 +66,7 @@ def random_engine(config: T5Config, dtype: str, device: Any = None) -> Engine:
     """On all devices, or on the one given. The weights are the same either way."""
     hardware = devices.hardware_at_hand()
     if device:
-        hardware = devices.Hardware(1, hardware.bytes_per_device, device.platform == "cpu")
+        hardware = dataclasses.replace(hardware, devices=1, platform=device.platform)
     layout = devices.choose_layout(
         T5_FAMILY, config, ModelSettings(model="the model", dtype=dtype), hardware
     )
@@ -80,7 +81,7 @@ def random_engine(config: T5Config, dtype: str, device: Any = None) -> Engine:
         return jax.jit(draw, out_shardings=wanted.sharding)()
 
     model = with_values(T5(config, dtype, scanned=True), mesh, drawn)
-    return EncoderDecoderEngine(model, mesh, layout.capacity)
+    return EncoderDecoderEngine(model, mesh, layout.capacity).with_arithmetic(layout.arithmetic)
 
 
 def distance_from_cpu(dtype: str) -> float:

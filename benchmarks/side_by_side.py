@@ -25,7 +25,7 @@ from workloads import Prompts
 import zsg_jax
 from zsg_jax.cli.main import tune_allocation
 from zsg_jax.loading.source import find_models
-from zsg_jax.models.attention import product
+from zsg_jax.models.arithmetic import Arithmetic
 from zsg_jax.observer import Observer
 from zsg_jax.pipeline.scorer import Scorer
 from zsg_jax.records import Prompt, Request
@@ -76,7 +76,7 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 def product_limit(dtype: str) -> float:
     """FLOP/s of XLA's own large matrix product: the best of three shapes, and of ten tries each."""
-    multiply, rates = jax.jit(partial(product, "md,df->mf")), []
+    multiply, rates = jax.jit(partial(Arithmetic().product, "md,df->mf")), []
     for m, d, f in ((2048, 2048, 2048), (1024, 1024, 4096), (2048, 768, 3072)):
         left = jax.numpy.ones((m, d), dtype)
         right = jax.numpy.ones((d, f), dtype)

@@ -1,6 +1,7 @@
 """Work that needs several devices, and so a process of its own. Prints what it finds as JSON."""
 
 import json
+import math
 import re
 import sys
 from pathlib import Path
@@ -47,7 +48,7 @@ def traced_t0_steps(chips, make_mesh, dtype="bfloat16"):
     ]
     config = declared_config(settings)
     layout = devices.choose_layout(
-        T5_FAMILY, config, settings, devices.Hardware(chips, int(16e9 * 0.9), is_cpu=False)
+        T5_FAMILY, config, settings, devices.Hardware(chips, int(16e9 * 0.9), "tpu")
     )
     mesh, capacity = make_mesh(layout), layout.capacity
     model = with_values(T5_FAMILY.build(config, layout.dtype, True), mesh, lambda _, wanted: wanted)
@@ -69,6 +70,17 @@ def traced_t0_steps(chips, make_mesh, dtype="bfloat16"):
     return layout, traced[1:]
 
 
+def products_and_gathers(text):
+    """In a lowered step: the shape and dtype of each product's result, and each gather's size."""
+
+    def results(operation):
+        found = re.findall(rf"stablehlo\.{operation}\b.*-> tensor<([\dx]+)x(\w+)>", text)
+        return [(list(map(int, shape.split("x"))), dtype) for shape, dtype in found]
+
+    gathers = [(math.prod(shape), dtype) for shape, dtype in results("gather")]
+    return {"products": results("dot_general"), "gathers": gathers}
+
+
 def t0():
     lowered = []
     for chips in (8, 32, 256):
@@ -83,6 +95,7 @@ def t0():
         for platform in ("tpu", "cuda"):
             texts = (step.lower(lowering_platforms=(platform,)).as_text() for step in traced)
             lowered += [int(re.search(r"num_partitions = (\d+)", text)[1]) for text in texts]
+    for_tpu = [step.lower(lowering_platforms=("tpu",)).as_text() for step in traced]
     layout, traced = traced_t0_steps(8, devices.make_mesh)
     compiled = [step.lower().compile() for step in traced]
     gathered = [
@@ -101,6 +114,7 @@ def t0():
             max(temporaries) + wide_layout.capacity.memory_tokens * 4096 * 4,
         ],
         "lowered": lowered,
+        "for_tpu": list(map(products_and_gathers, for_tpu)),
         "largest_gathered": max(
             (int(np.prod(list(map(int, shape.split(","))))) for shape in gathered), default=0
         ),

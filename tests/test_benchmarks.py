@@ -7,6 +7,7 @@ from conftest import ROOT, finish, start
 
 def test_the_accelerator_mode_needs_only_jax_and_flax():
     absent = "tensorflow seqio gin etils sentencepiece jinja2 huggingface_hub msgspec".split()
+    absent += ["chardetng_py", "webencodings"]
     code = f"""import runpy, sys
 sys.modules.update(dict.fromkeys({absent}))
 sys.argv[1:] = "--size tiny --prompts 40".split()

@@ -134,6 +134,14 @@ def test_t0_11b_lowers_for_pods_and_gathers_no_weight():
     (found,) = on_eight_devices(["t0"])
     print(found)
     assert found["lowered"] == [8] * 6 + [32] * 6 + [256] * 6
+    for step in found["for_tpu"]:
+        # The products that end a block are summed over the model axis, in bfloat16.
+        outputs = [(shape, dtype) for shape, dtype in step["products"] if shape[2:] == [4096]]
+        assert {dtype for _, dtype in outputs} == {"bf16"}
+        # Each of the 128 data shards gives the matrix unit whole tiles of 128 tokens.
+        assert all(rows * length % (128 * 128) == 0 for (rows, length, _), _ in outputs)
+        # No bias is gathered: only embeddings, encoded inputs and the options' few scores are.
+        assert all(dtype == "bf16" or size <= 128 * 2048 for size, dtype in step["gathers"])
     # The smallest matrix of one layer, split in two, has 4096 x 2048 elements.
     assert found["largest_gathered"] < 4096 * 2048 / 100
     # Each step is given only the weights that it reads, and both read the embedding.

@@ -11,7 +11,7 @@ import tiny
 from conftest import EXPECTED, finish, read_lines, start, write_lines
 
 import zsg_jax
-from zsg_jax.models.attention import product
+from zsg_jax.models.arithmetic import Arithmetic
 from zsg_jax.models.gpt2 import Gpt2
 from zsg_jax.pipeline.scorer import Scorer
 from zsg_jax.records import Prompt, Request
@@ -219,7 +219,7 @@ def test_the_products_gradient_is_jaxs_own(equation):
     )
     ours, own = (
         jax.vjp(lambda a, b, f=f: f(equation, a, b), left, right)[1](out)
-        for f in (product, jnp.einsum)
+        for f in (Arithmetic().product, jnp.einsum)
     )
     for a, b in zip(ours, own, strict=True):
         np.testing.assert_allclose(a, b, atol=1e-5)

@@ -9,7 +9,7 @@ from zsg_jax.errors import ZsgError
 from zsg_jax.families.family import Family
 from zsg_jax.families.t5 import T5_FAMILY
 from zsg_jax.jobs.inspection import prepare_tasks
-from zsg_jax.loading.layout import Hardware, choose_layout
+from zsg_jax.loading.layout import Hardware, Platform, choose_layout
 from zsg_jax.loading.source import ModelSource, find_models
 from zsg_jax.models.config import Config, T5Config
 from zsg_jax.observer import Observer
@@ -30,6 +30,7 @@ class Chip(NamedTuple):
     float32_flops: float
     # A v4 or v5p slice is named after its cores, of which a chip has two.
     count_per_chip: int
+    platform: Platform = "tpu"
 
 
 # The makers' peak figures. A TPU makes a float32 product of six in bfloat16.
@@ -38,7 +39,7 @@ CHIPS = {
     "v5e": Chip(16e9, 0.9, 197e12, 197e12 / 6, 1),
     "v5p": Chip(95e9, 0.9, 459e12, 459e12 / 6, 2),
     "v6e": Chip(32e9, 0.9, 918e12, 918e12 / 6, 1),
-    "h100": Chip(80e9, 0.75, 989e12, 67e12, 1),
+    "h100": Chip(80e9, 0.75, 989e12, 67e12, 1, "gpu"),
 }
 
 
@@ -89,7 +90,7 @@ def plan(slice_name: str, model: ModelSettings, tasks: TaskSettings, observer: O
     if config is None:
         source = find_models(model)[-1]
         family, config = source.family, source.config
-    hardware = Hardware(chips, int(chip.memory_bytes * chip.usable_share), is_cpu=False)
+    hardware = Hardware(chips, int(chip.memory_bytes * chip.usable_share), chip.platform)
     layout = choose_layout(family, config, model, hardware)
     format = family.format(_vocabulary(model, config, source), model, config)
     format = format.with_end_token(EndToken(model.input_eos == "yes", "as set"))

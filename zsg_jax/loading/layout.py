@@ -1,10 +1,10 @@
-"""Chooses the mesh, the dtype and the size of a step for the devices at hand."""
+"""Chooses the mesh, the dtype, the arithmetic and the size of a step for the devices at hand."""
 
 import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -15,18 +15,28 @@ from jax.sharding import Mesh
 
 from zsg_jax.errors import ZsgError
 from zsg_jax.families.family import Family
+from zsg_jax.models.arithmetic import Arithmetic
 from zsg_jax.models.config import Config
 from zsg_jax.models.weights import MESH_AXIS_OF, named_weights
 from zsg_jax.scoring.encoder_decoder_schedule import encoder_row_for
 from zsg_jax.scoring.option_tree import MAX_TREE_SLOTS
-from zsg_jax.scoring.packing import Capacity
+from zsg_jax.scoring.packing import Capacity, power_of_two_within
 from zsg_jax.settings import ModelSettings
 from zsg_jax.settings.values import mesh_sizes
 
-# On a CPU a larger step no longer fits in the caches; an accelerator needs one to be kept busy.
-STEP_TOKENS = {"cpu": 1024, "accelerator": 4096}
+Platform = Literal["cpu", "gpu", "tpu"]
+
+# On a CPU a larger step no longer fits in the caches.
+CPU_STEP_TOKENS = 1024
+# An accelerator's step is the largest within these FLOPs on each device, about a tenth of a second.
+# Smaller ones lose time between kernels, and larger ones to padding.
+STEP_FLOPS = {"gpu": 8e13, "tpu": 2e13}
+# With fewer tokens, a decoder step would wait for its weights.
+FEWEST_STEP_TOKENS, MOST_STEP_TOKENS = 4096, 16384
+# An H100's, and between a v4's 230 and a v5e's 240.
+FLOPS_PER_BYTE = {"gpu": 260, "tpu": 235}
 # The more inputs wait to be decoded together, the fuller the decoder's rows.
-ENCODER_STEPS_IN_MEMORY = {"cpu": 32, "accelerator": 16}
+ENCODER_STEPS_IN_MEMORY = {"cpu": 32, "gpu": 16, "tpu": 16}
 # Nothing is saved while inputs wait in memory: keep that to some 30 seconds of two cores.
 CPU_FLOPS_IN_MEMORY = 1e13
 
@@ -35,12 +45,15 @@ CPU_FLOPS_IN_MEMORY = 1e13
 class Hardware:
     devices: int
     bytes_per_device: int
-    is_cpu: bool
+    platform: Platform
+    # Whether it runs cuDNN's attention in bfloat16, as NVIDIA's GPUs do since the A100.
+    has_cudnn: bool = False
 
 
 @dataclass(frozen=True)
 class Layout:
     dtype: str
+    arithmetic: Arithmetic
     scanned: bool
     model_shards: int
     capacity: Capacity
@@ -61,7 +74,25 @@ def hardware_at_hand() -> Hardware:
     host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     limit = (device.memory_stats() or {}).get("bytes_limit")
     shared_limit = host_bytes // jax.local_device_count()
-    return Hardware(jax.device_count(), limit or shared_limit, device.platform == "cpu")
+    is_nvidia = device.platform == "gpu" and "cuda" in device.client.platform_version.lower()
+    has_cudnn = is_nvidia and float(device.compute_capability) >= 8
+    return Hardware(jax.device_count(), limit or shared_limit, device.platform, has_cudnn)
+
+
+def choose_arithmetic(hardware: Hardware, dtype: str, model_shards: int) -> Arithmetic:
+    if hardware.platform == "cpu":
+        return Arithmetic()
+    one_hot_bias = hardware.platform == "tpu"
+    if dtype == "float32":
+        return Arithmetic(one_hot_bias=one_hot_bias)
+    return Arithmetic(
+        narrow_inside=True,
+        # Without an all-reduce, the product itself adds its float32 result to the residual stream.
+        narrow_outputs=model_shards > 1,
+        attention="cudnn" if hardware.has_cudnn else "plain",
+        one_hot_bias=one_hot_bias,
+        flops_per_byte=FLOPS_PER_BYTE[hardware.platform],
+    )
 
 
 def choose_layout(
@@ -69,10 +100,11 @@ def choose_layout(
 ) -> Layout:
     """The mesh that was asked for, or else the one with the smallest model axis that fits."""
     for data, model in _candidate_meshes(family.split_sizes(config), settings, hardware.devices):
-        layout = _layout(family, config, settings, hardware, data, model)
-        needed = layout.weight_bytes + layout.working_bytes
-        if needed <= hardware.bytes_per_device:
-            return layout
+        for tokens in _candidate_steps(family, config, settings, hardware.platform, model):
+            layout = _layout(family, config, settings, hardware, (data, model), tokens)
+            needed = layout.weight_bytes + layout.working_bytes
+            if needed <= hardware.bytes_per_device:
+                return layout
     remedies = ["more devices", "a smaller --step-tokens"]
     if layout.dtype == "float32":
         remedies.append("--dtype bfloat16")
@@ -127,28 +159,42 @@ def _candidate_meshes(
     return [(data, model)]
 
 
+def _candidate_steps(
+    family: Family, config: Config, settings: ModelSettings, platform: Platform, model_shards: int
+) -> list[int]:
+    """The input tokens of a step, from the fastest choice to the one that needs least memory."""
+    if settings.step_tokens:
+        return [settings.step_tokens]
+    if platform == "cpu":
+        return [CPU_STEP_TOKENS]
+    within = int(STEP_FLOPS[platform] * model_shards / family.input_flops(config, 1))
+    sizes = [power_of_two_within(min(max(within, FEWEST_STEP_TOKENS), MOST_STEP_TOKENS))]
+    while sizes[-1] > FEWEST_STEP_TOKENS:
+        sizes.append(sizes[-1] // 2)
+    return sizes
+
+
 def _layout(
     family: Family,
     config: Config,
     settings: ModelSettings,
     hardware: Hardware,
-    data: int,
-    model: int,
+    mesh: tuple[int, int],
+    tokens: int,
 ) -> Layout:
-    dtype = settings.dtype
+    (data, model), dtype, is_cpu = mesh, settings.dtype, hardware.platform == "cpu"
     if dtype == "auto":
-        dtype = "float32" if hardware.is_cpu else "bfloat16"
-    kind = "cpu" if hardware.is_cpu else "accelerator"
-    tokens = settings.step_tokens or STEP_TOKENS[kind]
-    steps = ENCODER_STEPS_IN_MEMORY[kind]
-    if hardware.is_cpu:
+        dtype = "float32" if is_cpu else "bfloat16"
+    steps = ENCODER_STEPS_IN_MEMORY[hardware.platform]
+    if is_cpu:
         step_flops = family.input_flops(config, tokens)
         steps = max(1, min(steps, int(CPU_FLOPS_IN_MEMORY / step_flops)))
     longest = encoder_row_for(settings.max_input_tokens)
     capacity = Capacity(data, tokens, tokens // 4, max(steps * tokens, longest))
     return Layout(
         dtype,
-        not hardware.is_cpu,
+        choose_arithmetic(hardware, dtype, model),
+        not is_cpu,
         model,
         capacity,
         _weight_bytes(family.build(config, dtype, True), model),
@@ -169,7 +215,8 @@ def _weight_bytes(model: nnx.Module, model_shards: int) -> int:
 def _working_bytes(
     config: Config, dtype: str, model_shards: int, capacity: Capacity, longest_row: int
 ) -> int:
-    """An estimate for each device: the memory of encoded inputs, and the larger step's arrays."""
+    """An estimate for each device: the memory of encoded inputs, and the larger step's arrays.
+    It allows for plain attention, so that a run can do without the fused kernel at any time."""
     item, width = jnp.dtype(dtype).itemsize, config.width
     heads, mlp = config.heads // model_shards, config.mlp_width // model_shards
 
@@ -180,6 +227,9 @@ def _working_bytes(
     encoder = 4 * layer_floats(max(capacity.input_tokens, longest_row), longest_row)
     slots = max(capacity.decoder_slots, MAX_TREE_SLOTS)
     gathered_inputs = slots // 16 * longest_row * width * item
+    folded_queries = 2 * slots * heads * width * item
     logits = 2 * 4 * slots * config.vocabulary_size // model_shards
-    decoder = 4 * layer_floats(slots, longest_row) + 2 * gathered_inputs + logits
+    decoder = (
+        4 * layer_floats(slots, longest_row) + 2 * gathered_inputs + max(folded_queries, logits)
+    )
     return capacity.memory_tokens * width * item + max(encoder, decoder)

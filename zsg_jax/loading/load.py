@@ -8,6 +8,7 @@ from zsg_jax.checkpoints import hub
 from zsg_jax.checkpoints.loading import load_weights
 from zsg_jax.loading.layout import choose_layout, hardware_at_hand, make_mesh, mesh_name
 from zsg_jax.loading.source import ModelSource
+from zsg_jax.models.arithmetic import Arithmetic
 from zsg_jax.observer import Observer
 from zsg_jax.pipeline.preparation import EndToken
 from zsg_jax.pipeline.scorer import Scorer
@@ -16,9 +17,15 @@ from zsg_jax.storage import cache_folder
 
 
 def load(
-    source: ModelSource, observer: Observer = Observer(), *, scanned: bool | None = None
+    source: ModelSource,
+    observer: Observer = Observer(),
+    *,
+    scanned: bool | None = None,
+    arithmetic: Arithmetic | None = None,
 ) -> Scorer:
-    """The end token may still be undecided: see `zsg_jax.pipeline.end_token`."""
+    """The end token may still be undecided: see `zsg_jax.pipeline.end_token`.
+
+    `scanned` and `arithmetic` replace the device's own choices."""
     _keep_compiled_steps()
     family, settings = source.family, source.settings
     with cluster.together() as facts:
@@ -33,7 +40,7 @@ def load(
         scanned = layout.scanned if scanned is None else scanned
         model = family.build(checkpoint.config, layout.dtype, scanned)
         engine = family.engine(load_weights(model, checkpoint, mesh), mesh, layout.capacity)
-    scorer = Scorer(engine, source.format)
+    scorer = Scorer(engine.with_arithmetic(arithmetic or layout.arithmetic), source.format)
     if jax.process_count() > 1:
         with cluster.together() as facts:
             facts["the weights"] = scorer.weights_fingerprint()

@@ -1,11 +1,10 @@
-"""The arithmetic that both models share: products, masks, attention and its cache.
+"""Attention, its masks and its cache, for every family.
 
-Activations are float32 throughout. Only the operands of products take the weights' dtype.
-Axis letters: b rows, q queries, m keys, h heads, k head size.
+Axis letters: b rows, q queries, m keys, h heads, g key heads, k head size.
 """
 
-from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,77 +13,92 @@ from jax import Array
 from jax.typing import DTypeLike
 from jaxtyping import Bool, Float, Int
 
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": jax.nn.relu,
-    "gelu": partial(jax.nn.gelu, approximate=False),
-    "gelu_tanh": partial(jax.nn.gelu, approximate=True),
-    "silu": jax.nn.silu,
-}
+from zsg_jax.models.arithmetic import Arithmetic
+
+# The score of a hidden key. Finite, so that padding which sees nothing gets a meaningless value and
+# no NaN. JAX gives cuDNN this very number, as that kernel mishandles far larger ones.
+HIDDEN = -(2.0**41)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _einsum(equation: str, left: Array, right: Array) -> Array:
-    # Unless told otherwise, TPUs and recent GPUs round float32 operands to bfloat16 or TF32.
-    precision = jax.lax.Precision.HIGHEST if right.dtype == jnp.float32 else None
-    return jnp.einsum(equation, left, right, precision=precision, preferred_element_type="float32")
+class Mask(NamedTuple):
+    """Which keys a query sees, and what is added to their scores. Apart, the two are small: the
+    first is the same for all heads, and in an encoder the second is the same for all rows."""
 
+    visible: Bool[Array, "#b q m"] | None
+    bias: Float[Array, "#b #h q m"] | None = None
 
-def _einsum_backward(
-    equation: str, operands: tuple[Array, Array], gradient: Array
-) -> tuple[Array, Array]:
-    """JAX's own rule would multiply in float32, which is the gradient's dtype."""
-    left, right = operands
-    a, b, out = equation.replace("->", ",").split(",")
+    def applied_to(self, scores: Float[Array, "#b #h q m"]) -> Float[Array, "#b #h q m"]:
+        if self.bias is not None:
+            scores += self.bias
+        if self.visible is not None:
+            scores = jnp.where(self.visible[:, None], scores, HIDDEN)
+        return scores
 
-    def gradient_for(own: str, other: str, operand: Array) -> Array:
-        # A CPU multiplies bfloat16 only if the left factor's summed axes come last, and XLA swaps
-        # the factors of a product that is then transposed. So we choose and turn the left one.
-        factors = [(out, gradient), (other, operand)]
-        leading = next(axis for axis in own if (axis in out) != (axis in other))
-        (first, turned), (second, kept) = factors if leading in out else factors[::-1]
-        axes = "".join(sorted(first, key=lambda axis: (axis not in own, axis not in second)))
-        turned = jax.lax.optimization_barrier(
-            jnp.einsum(f"{first}->{axes}", turned).astype(operand.dtype)
-        )
-        found = _einsum(f"{axes},{second}->{own}", turned, kept.astype(operand.dtype))
-        return found.astype(operand.dtype)
+    def as_one_bias(self) -> Float[Array, "#b #h q m"]:
+        return self.applied_to(jnp.zeros((), jnp.float32))
 
-    return gradient_for(a, b, right), gradient_for(b, a, left)
-
-
-_einsum.defvjp(lambda equation, *pair: (_einsum(equation, *pair), pair), _einsum_backward)
-
-
-def product(equation: str, left: Array, right: Array) -> Array:
-    """An einsum in the dtype of `right`, summed in float32."""
-    return _einsum(equation, left.astype(right.dtype), right)
-
-
-def mask_bias(visible: Bool[Array, "b q m"]) -> Float[Array, "b 1 q m"]:
-    # Finite, so that padding which sees nothing gets a meaningless value instead of a NaN.
-    return jnp.where(visible, 0.0, -1e30)[:, None]
-
-
-def softmax_parts(
-    scores: Float[Array, "b h q m"],
-) -> tuple[Float[Array, "b h q m"], Float[Array, "b h q 1"]]:
-    """Numerator and denominator: dividing after the values are mixed saves a pass over `scores`."""
-    numerator = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
-    return numerator, numerator.sum(axis=-1, keepdims=True)
+    def for_all_layers(self, arithmetic: Arithmetic) -> "Mask":
+        """The fused kernel reads a single bfloat16 bias, which is then best made only once."""
+        if arithmetic.attention == "plain" or arithmetic.operands != "as_weights":
+            return self
+        return Mask(None, self.as_one_bias().astype(jnp.bfloat16))
 
 
 def attend(
+    arithmetic: Arithmetic,
     queries: Float[Array, "b q h k"],
-    keys: Float[Array, "b h m k"],
-    values: Float[Array, "b h m k"],
-    bias: Float[Array, "b #h q m"],
+    keys: Float[Array, "b g m k"],
+    values: Float[Array, "b g m k"],
+    mask: Mask,
+    *,
+    soft_cap: float | None = None,
     kept: Float[Array, "b h q m"] | None = None,
 ) -> Float[Array, "b q h k"]:
-    """`kept` is the dropout mask of training."""
-    attention, total = softmax_parts(product("bqhk,bhmk->bhqm", queries, keys) + bias)
+    """The caller scales the queries, and puts any window into the mask. Each key head serves
+    `h / g` neighbouring heads. `soft_cap` bounds the scores by a tanh before the mask is applied,
+    and `kept` is the dropout mask of training."""
+    if soft_cap is None and kept is None and _is_fused(arithmetic, queries, keys):
+        return _fused(arithmetic, queries, keys, values, mask)
+    (rows, length, heads, size), groups = queries.shape, keys.shape[1]
+    # The heads of a group count as further queries, so that no key is copied.
+    grouped = queries.reshape(rows, length, groups, -1, size).transpose(0, 3, 1, 2, 4)
+    grouped = grouped.reshape(rows, -1, groups, size)
+    scores = arithmetic.product("bqgk,bgmk->bgqm", grouped, keys).reshape(rows, heads, length, -1)
+    if soft_cap is not None:
+        scores = soft_cap * jnp.tanh(scores / soft_cap)
+    scores = mask.applied_to(scores)
+    attention = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+    # Dividing by this only after the values are mixed saves a pass over the scores.
+    total = attention.sum(axis=-1, keepdims=True)
     if kept is not None:
         attention *= kept
-    return (product("bhqm,bhmk->bhqk", attention, values) / total).swapaxes(1, 2)
+    attention = attention.reshape(rows, groups, -1, keys.shape[2])
+    mixed = arithmetic.product("bgqm,bgmk->bgqk", attention, values)
+    return (mixed.reshape(rows, heads, length, size) / total).swapaxes(1, 2)
+
+
+def _is_fused(arithmetic: Arithmetic, queries: Array, keys: Array) -> bool:
+    """Only for shapes that cuDNN takes on every GPU since the A100. That leaves out a generated
+    token's single query, whose scores are too few to be worth fusing."""
+    _, length, _, head_size = queries.shape
+    return (
+        arithmetic.attention != "plain"
+        and arithmetic.operand_dtype(keys.dtype) == jnp.bfloat16
+        and length % 8 == keys.shape[2] % 8 == head_size % 8 == 0
+        and head_size <= 128
+    )
+
+
+def _fused(arithmetic: Arithmetic, queries: Array, keys: Array, values: Array, mask: Mask) -> Array:
+    """The scores never go through memory. XLA cancels these transposes against the caller's."""
+    return jax.nn.dot_product_attention(
+        queries.astype(keys.dtype),
+        keys.swapaxes(1, 2),
+        values.swapaxes(1, 2),
+        mask.as_one_bias().astype(keys.dtype),
+        scale=1.0,
+        implementation="cudnn" if arithmetic.attention == "cudnn" else "xla",
+    ).astype(jnp.float32)
 
 
 @struct.dataclass

@@ -14,7 +14,8 @@ from jax import Array
 from jax.typing import DTypeLike
 from jaxtyping import Bool, Float, Int
 
-from zsg_jax.models.attention import ACTIVATIONS, Cache, attend, mask_bias, product
+from zsg_jax.models.arithmetic import ACTIVATIONS, Computing
+from zsg_jax.models.attention import Cache, Mask, attend
 from zsg_jax.models.config import Gpt2Config
 from zsg_jax.models.layers import Caches, Layers
 from zsg_jax.models.weights import declare
@@ -45,7 +46,7 @@ class Norm(nnx.Module):
         return x * jax.lax.rsqrt(variance + self.epsilon) * self.scale[...] + self.bias[...]
 
 
-class Linear(nnx.Module):
+class Linear(Computing):
     def __init__(
         self, dtype: DTypeLike, layers: int, inputs: dict[str, int], outputs: dict[str, int]
     ):
@@ -53,10 +54,15 @@ class Linear(nnx.Module):
         self.bias = declare(jnp.float32, layers=layers, **outputs)
 
     def __call__(self, equation: str, x: Array) -> Array:
-        return product(equation, x, self.kernel[...]) + self.bias[...]
+        return self.arithmetic.inner_product(equation, x, self.kernel[...]) + self.bias[...]
 
 
-class Layer(nnx.Module):
+class OutputLinear(Linear):
+    def __call__(self, equation: str, x: Array) -> Array:
+        return self.arithmetic.output_product(equation, x, self.kernel[...]) + self.bias[...]
+
+
+class Layer(Computing):
     """Holds the weights of several layers, on a leading axis that `Layers` strips."""
 
     def __init__(self, config: Gpt2Config, dtype: DTypeLike, layers: int):
@@ -65,9 +71,9 @@ class Layer(nnx.Module):
         heads = {"heads": config.heads, "head_size": config.head_size}
         self.attention_norm = Norm(config, layers=layers)
         self.query, self.key, self.value = (linear(width, heads) for _ in range(3))
-        self.out = linear(heads, width)
+        self.out = OutputLinear(dtype, layers, heads, width)
         self.mlp_norm = Norm(config, layers=layers)
-        self.up, self.down = linear(width, mlp), linear(mlp, width)
+        self.up, self.down = linear(width, mlp), OutputLinear(dtype, layers, mlp, width)
         self.activation = config.activation
 
     def __call__(
@@ -75,7 +81,7 @@ class Layer(nnx.Module):
         x: Float[Array, "b q d"],
         cache: Cache | None,
         number: Int[Array, ""],
-        bias: Float[Array, "b 1 q m"],
+        mask: Mask,
         dropout: Dropout | None,
     ) -> tuple[Float[Array, "b q d"], Cache | None]:
         dropout = dropout and Dropout(dropout.rate, jax.random.fold_in(dropout.key, number + 1))
@@ -83,19 +89,19 @@ class Layer(nnx.Module):
         queries, keys, values = (
             linear("bqd,dhk->bqhk", normed) for linear in (self.query, self.key, self.value)
         )
-        keys, values = (
-            each.swapaxes(1, 2).astype(self.key.kernel.dtype) for each in (keys, values)
-        )
+        dtype = self.arithmetic.operand_dtype(self.key.kernel.dtype)
+        keys, values = (each.swapaxes(1, 2).astype(dtype) for each in (keys, values))
         if cache is not None:
             cache, keys, values = cache.extended(keys, values)
-        kept = dropout and dropout.mask(0, (*keys.shape[:2], *bias.shape[2:]))
-        mixed = attend(queries * queries.shape[-1] ** -0.5, keys, values, bias, kept)
+        kept = dropout and dropout.mask(0, (*keys.shape[:2], x.shape[1], keys.shape[2]))
+        queries *= queries.shape[-1] ** -0.5
+        mixed = attend(self.arithmetic, queries, keys, values, mask, kept=kept)
         x += _dropped(self.out("bqhk,hkd->bqd", mixed), dropout, 1)
         hidden = ACTIVATIONS[self.activation](self.up("bqd,df->bqf", self.mlp_norm(x)))
         return x + _dropped(self.down("bqf,fd->bqd", hidden), dropout, 2), cache
 
 
-class Gpt2(nnx.Module):
+class Gpt2(Computing):
     """Built without values: `zsg_jax.models.weights.with_values` supplies them."""
 
     def __init__(self, config: Gpt2Config, dtype: DTypeLike, scanned: bool):
@@ -120,8 +126,9 @@ class Gpt2(nnx.Module):
         x = self.embedding[...][tokens] + self.positions[...][positions]
         if self.types is not None:
             x += self.types[...][types]
-        x, caches = self.layers(_dropped(x, dropout, 0), caches, mask_bias(visible), dropout)
+        mask = Mask(visible).for_all_layers(self.arithmetic)
+        x, caches = self.layers(_dropped(x, dropout, 0), caches, mask, dropout)
         return self.norm(x), caches
 
     def logits(self, x: Float[Array, "b q d"]) -> Float[Array, "b q v"]:
-        return product("bqd,vd->bqv", x, self.embedding[...])
+        return self.arithmetic.product("bqd,vd->bqv", x, self.embedding[...])

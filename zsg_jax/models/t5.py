@@ -16,13 +16,14 @@ from jax import Array
 from jax.typing import DTypeLike
 from jaxtyping import Bool, Float, Int
 
-from zsg_jax.models.attention import ACTIVATIONS, Cache, attend, mask_bias, product, softmax_parts
+from zsg_jax.models.arithmetic import ACTIVATIONS, Computing
+from zsg_jax.models.attention import Cache, Mask, attend
 from zsg_jax.models.config import T5Config
 from zsg_jax.models.layers import Caches, Layers
 from zsg_jax.models.weights import declare
 
-# The encoder's output, and the bias that hides other prompts' part of it.
-Memory = tuple[Float[Array, "b m d"], Float[Array, "b 1 q m"]]
+# The encoder's output, and the mask that hides other prompts' part of it.
+Memory = tuple[Float[Array, "b m d"], Mask]
 
 
 class Norm(nnx.Module):
@@ -37,7 +38,7 @@ class Norm(nnx.Module):
         return x * jax.lax.rsqrt(mean_square + self.epsilon) * self.scale[...]
 
 
-class Mlp(nnx.Module):
+class Mlp(Computing):
     def __init__(self, config: T5Config, dtype: DTypeLike, layers: int):
         widening = partial(declare, dtype, layers=layers, width=config.width, mlp=config.mlp_width)
         self.norm = Norm(config, layers=layers)
@@ -49,15 +50,15 @@ class Mlp(nnx.Module):
     def __call__(self, x: Float[Array, "b q d"]) -> Float[Array, "b q d"]:
         x = self.norm(x)
         activate = ACTIVATIONS[self.activation]
-        hidden = product("bqd,df->bqf", x, self.up[...])
+        hidden = self.arithmetic.inner_product("bqd,df->bqf", x, self.up[...])
         if self.gate is None:
             hidden = activate(hidden)
         else:
-            hidden *= activate(product("bqd,df->bqf", x, self.gate[...]))
-        return product("bqf,fd->bqd", hidden, self.down[...])
+            hidden *= activate(self.arithmetic.inner_product("bqd,df->bqf", x, self.gate[...]))
+        return self.arithmetic.output_product("bqf,fd->bqd", hidden, self.down[...])
 
 
-class Attention(nnx.Module):
+class Attention(Computing):
     """Attention as T5 has it: the scores are not divided by the root of the head size."""
 
     def __init__(self, config: T5Config, dtype: DTypeLike, layers: int):
@@ -70,60 +71,78 @@ class Attention(nnx.Module):
         self.out = declare(dtype, layers=layers, **heads, width=config.width)
 
     def to_itself(
-        self, x: Float[Array, "b q d"], bias: Float[Array, "b h q m"], cache: Cache | None
+        self, x: Float[Array, "b q d"], mask: Mask, cache: Cache | None
     ) -> tuple[Float[Array, "b q d"], Cache | None]:
         x = self.norm(x)
-        queries = product("bqd,dhk->bqhk", x, self.query[...])
+        queries = self._project(x, self.query)
         keys, values = self._keys_and_values(x)
         if cache is not None:
             cache, keys, values = cache.extended(keys, values)
-        return product("bqhk,hkd->bqd", attend(queries, keys, values, bias), self.out[...]), cache
+        return self._output(attend(self.arithmetic, queries, keys, values, mask)), cache
 
     def to_memory(
-        self, x: Float[Array, "b q d"], memory: Float[Array, "b m d"], bias: Float[Array, "b 1 q m"]
+        self, x: Float[Array, "b q d"], memory: Float[Array, "b m d"], mask: Mask
     ) -> Float[Array, "b q d"]:
-        queries = product("bqd,dhk->bqhk", self.norm(x), self.query[...])
-        if folding_pays(x.shape[1], memory.shape[1], x.shape[2], queries.shape[3]):
-            mixed = self._attend_folded(queries, memory, bias)
-        else:
-            mixed = attend(queries, *self._keys_and_values(memory), bias)
-        return product("bqhk,hkd->bqd", mixed, self.out[...])
+        queries = self._project(self.norm(x), self.query)
+        if folding_pays(queries.shape, memory.shape, self.arithmetic.flops_per_byte):
+            return self._output(self._attend_folded(queries, memory, mask))
+        return self._output(attend(self.arithmetic, queries, *self._keys_and_values(memory), mask))
+
+    def _project(self, x: Float[Array, "b q d"], weight: nnx.Param) -> Float[Array, "b q h k"]:
+        return self.arithmetic.inner_product("bqd,dhk->bqhk", x, weight[...])
+
+    def _output(self, mixed: Float[Array, "b q h k"]) -> Float[Array, "b q d"]:
+        return self.arithmetic.output_product("bqhk,hkd->bqd", mixed, self.out[...])
 
     def _keys_and_values(
         self, x: Float[Array, "b m d"]
     ) -> tuple[Float[Array, "b h m k"], Float[Array, "b h m k"]]:
+        dtype = self.arithmetic.operand_dtype(self.key.dtype)
         keys, values = (
-            product("bmd,dhk->bmhk", x, weight[...]).swapaxes(1, 2).astype(weight.dtype)
+            self._project(x, weight).swapaxes(1, 2).astype(dtype)
             for weight in (self.key, self.value)
         )
         return keys, values
 
     def _attend_folded(
-        self,
-        queries: Float[Array, "b q h k"],
-        memory: Float[Array, "b m d"],
-        bias: Float[Array, "b #h q m"],
+        self, queries: Float[Array, "b q h k"], memory: Float[Array, "b m d"], mask: Mask
     ) -> Float[Array, "b q h k"]:
-        """The same sums in another order: the few queries are projected, not the long memory."""
-        wide_queries = product("bqhk,dhk->bhqd", queries, self.key[...])
-        attention, total = softmax_parts(product("bhqd,bmd->bhqm", wide_queries, memory) + bias)
-        mixed = product("bhqm,bmd->bhqd", attention, memory) / total
-        return product("bhqd,dhk->bqhk", mixed, self.value[...])
+        """The same sums in another order: the few queries are projected, not the long memory.
+        The wide arrays' axes are in orders that cuBLAS writes and reads without a transpose."""
+        inner_product = self.arithmetic.inner_product
+        wide_queries = inner_product("qbhk,dhk->hqbd", queries.swapaxes(0, 1), self.key[...])
+        scores = self.arithmetic.product("hqbd,bmd->bhqm", wide_queries, memory)
+        attention = jax.nn.softmax(mask.applied_to(scores).swapaxes(1, 2))
+        mixed = inner_product("bqhm,bmd->bqhd", attention, memory)
+        return inner_product("bqhd,dhk->bqhk", mixed, self.value[...])
 
 
-def folding_pays(queries: int, keys: int, width: int, head_size: int) -> bool:
-    """Whether cross-attention takes fewer multiplications with its projections folded."""
-    return queries * width * (head_size + keys) < keys * head_size * (width + queries)
+def folding_pays(
+    query_shape: tuple[int, ...], memory_shape: tuple[int, ...], flops_per_byte: int
+) -> bool:
+    """Whether cross-attention is faster with its projections folded, by FLOPs and by traffic."""
+    (_, queries, heads, head_size), (_, keys, width) = query_shape, memory_shape
+    folded_flops = 4 * queries * heads * width * (head_size + keys)
+    projected_flops = 4 * keys * heads * head_size * (width + queries)
+    # In bfloat16: two wide arrays written and read, the scores in float32 and again as weights, and
+    # the memory read twice. The other way, only reading keys and values is not hidden by products.
+    folded_bytes = queries * heads * (8 * width + 12 * keys) + 4 * keys * width
+    projected_bytes = 4 * keys * heads * head_size
+    return projected_flops - folded_flops > flops_per_byte * (folded_bytes - projected_bytes)
 
 
-class PositionBias(nnx.Module):
+class PositionBias(Computing):
     def __init__(self, config: T5Config, **layers: int):
         self.table = declare(
             jnp.float32, **layers, heads=config.heads, buckets=config.position_buckets
         )
 
     def __call__(self, buckets: Int[Array, "b q n"]) -> Float[Array, "b h q n"]:
-        return self.table[...][:, buckets].swapaxes(0, 1)
+        table = self.table[...]
+        if self.arithmetic.one_hot_bias:
+            chosen = jax.nn.one_hot(buckets, table.shape[1])
+            return jnp.einsum("bqnt,ht->bhqn", chosen, table, precision="highest")
+        return table[:, buckets].swapaxes(0, 1)
 
 
 class Layer(nnx.Module):
@@ -139,19 +158,19 @@ class Layer(nnx.Module):
         cache: Cache | None,
         number: Int[Array, ""],
         buckets: Int[Array, "#b q n"],
-        bias: Float[Array, "#b #h q n"],
+        mask: Mask,
         memory: Memory | None,
     ) -> tuple[Float[Array, "b q d"], Cache | None]:
         if self.position_bias is not None:
-            bias += self.position_bias(buckets)
-        attended, cache = self.self_attention.to_itself(x, bias, cache)
+            mask = Mask(mask.visible, self.position_bias(buckets))
+        attended, cache = self.self_attention.to_itself(x, mask, cache)
         x += attended
         if self.cross_attention is not None and memory is not None:
             x += self.cross_attention.to_memory(x, *memory)
         return x + self.mlp(x), cache
 
 
-class Stack(nnx.Module):
+class Stack(Computing):
     """The encoder or the decoder."""
 
     def __init__(self, config: T5Config, dtype: DTypeLike, scanned: bool, *, decoder: bool):
@@ -168,14 +187,14 @@ class Stack(nnx.Module):
         memory: Memory | None = None,
         caches: Caches | None = None,
     ) -> tuple[Float[Array, "b q d"], Caches | None]:
-        bias = mask_bias(visible)
+        mask = Mask(visible)
         if self.position_bias is not None:
-            bias += self.position_bias(buckets)
-        x, caches = self.layers(x, caches, buckets, bias, memory)
+            mask = Mask(visible, self.position_bias(buckets)).for_all_layers(self.arithmetic)
+        x, caches = self.layers(x, caches, buckets, mask, memory)
         return self.norm(x), caches
 
 
-class T5(nnx.Module):
+class T5(Computing):
     """Built without values: `zsg_jax.models.weights.with_values` supplies them."""
 
     def __init__(self, config: T5Config, dtype: DTypeLike, scanned: bool):
@@ -186,13 +205,17 @@ class T5(nnx.Module):
         self.decoder = Stack(config, dtype, scanned, decoder=True)
         self.head = None if config.tied_head else declare(dtype, width=width, vocabulary=vocabulary)
 
+    @property
+    def memory_dtype(self) -> jnp.dtype:
+        return self.arithmetic.operand_dtype(self.embedding.dtype)
+
     def encode(
         self, tokens: Int[Array, "b m"], visible: Bool[Array, "b m m"]
     ) -> Float[Array, "b m d"]:
         """Positions are relative, so inputs that share a row need none of their own."""
         position = jnp.arange(tokens.shape[1])
         buckets = self._buckets(position[None, None] - position[None, :, None], bidirectional=True)
-        return self.encoder(self._embed(tokens), buckets, visible)[0].astype(self.embedding.dtype)
+        return self.encoder(self._embed(tokens), buckets, visible)[0].astype(self.memory_dtype)
 
     def decode(
         self,
@@ -206,15 +229,15 @@ class T5(nnx.Module):
         """`offsets` are each key's position minus its query's. The keys are the tokens themselves
         or, with caches, their places."""
         buckets = self._buckets(offsets, bidirectional=False)
-        encoded = memory, mask_bias(memory_visible)
+        encoded = memory, Mask(memory_visible)
         return self.decoder(self._embed(tokens), buckets, visible, encoded, caches)
 
     def logits(self, x: Float[Array, "b q d"]) -> Float[Array, "b q v"]:
         if self.config.scale_outputs:
             x *= self.config.width**-0.5
         if self.head is None:
-            return product("bqd,vd->bqv", x, self.embedding[...])
-        return product("bqd,dv->bqv", x, self.head[...])
+            return self.arithmetic.product("bqd,vd->bqv", x, self.embedding[...])
+        return self.arithmetic.product("bqd,dv->bqv", x, self.head[...])
 
     def _embed(self, tokens: Int[Array, "b q"]) -> Float[Array, "b q d"]:
         return self.embedding[...][tokens].astype(jnp.float32)
@@ -227,7 +250,10 @@ class T5(nnx.Module):
             max_distance=reach,
             bidirectional=bidirectional,
         )
-        return jnp.asarray(table)[jnp.clip(offsets, -reach, reach) + reach]
+        # A sum of the table's few steps, as a gather is slow on a TPU.
+        steps = np.diff(table)
+        (borders,) = steps.nonzero()
+        return table[0] + ((offsets[..., None] > borders - reach) * steps[borders]).sum(axis=-1)
 
 
 def bucket_of(

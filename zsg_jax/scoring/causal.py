@@ -19,12 +19,13 @@ from zsg_jax.scoring.on_device import (
     by_shard,
     edge_log_probabilities,
     greedy,
+    jit_step,
     replicated,
 )
 from zsg_jax.scoring.option_tree import Answer
 
 
-@partial(jax.jit, static_argnames="mesh")
+@partial(jit_step, static_argnames="mesh")
 def forward(model: Gpt2, trees: Trees, mesh: Mesh) -> Float[Array, "rows slots width"]:
     tokens, positions, types, descendants = map(jnp.asarray, trees)
     return by_shard(model(tokens, positions, types, ancestors(descendants))[0], mesh)
@@ -70,7 +71,8 @@ def generate(
         return run(previous[:, None], position, types[:, -1:], caches)
 
     shape = rows, config.heads, length + most, config.head_size
-    first = run(tokens, positions, types, model.layers.empty_caches(shape, model.embedding.dtype))
+    dtype = model.arithmetic.operand_dtype(model.embedding.dtype)
+    first = run(tokens, positions, types, model.layers.empty_caches(shape, dtype))
     return replicated(greedy(next_logits, *first, is_real[:, 0, length - 1], most, end_id), mesh)
 
 

@@ -25,6 +25,7 @@ from zsg_jax.scoring.on_device import (
     by_shard,
     edge_log_probabilities,
     greedy,
+    jit_step,
     replicated,
 )
 from zsg_jax.scoring.option_tree import START_TOKEN, Answer
@@ -34,10 +35,10 @@ from zsg_jax.scoring.packing import Capacity
 @partial(jax.jit, static_argnames=("capacity", "mesh"))
 def empty_memory(model: T5, capacity: Capacity, mesh: Mesh) -> Float[Array, "shards places width"]:
     shape = capacity.shards, capacity.memory_tokens, model.config.width
-    return by_shard(jnp.zeros(shape, model.embedding.dtype), mesh)
+    return by_shard(jnp.zeros(shape, model.memory_dtype), mesh)
 
 
-@partial(jax.jit, static_argnames="mesh", donate_argnames="memory")
+@partial(jit_step, static_argnames="mesh", donate_argnames="memory")
 def encode(
     model: T5,
     memory: Float[Array, "shards places width"],
@@ -54,7 +55,7 @@ def encode(
     return by_shard(memory, mesh), encoded[:, 0, 0]
 
 
-@partial(jax.jit, static_argnames="mesh")
+@partial(jit_step, static_argnames="mesh")
 def decode(
     model: T5, memory: Float[Array, "shards places width"], batch: DecoderBatch, mesh: Mesh
 ) -> Float[Array, "rows edges"]:

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import jax
 import numpy as np
@@ -14,6 +14,7 @@ from jax.sharding import Mesh
 from jaxtyping import Bool, Int
 
 from zsg_jax.errors import ZsgError
+from zsg_jax.models.arithmetic import Arithmetic, with_arithmetic
 from zsg_jax.models.weights import Model, named_weights, sharding_of
 from zsg_jax.records import Request, Tokens
 from zsg_jax.scoring.on_device import NOT_FINITE
@@ -61,6 +62,14 @@ class Engine(abc.ABC, Generic[Model]):
 
     def __init__(self, model: Model, mesh: Mesh, capacity: Capacity):
         self.model, self.mesh, self.capacity = model, mesh, capacity
+
+    @property
+    def window_tokens(self) -> int:
+        return max(WINDOW_TOKENS, 2 * self.capacity.shards * self.capacity.memory_tokens)
+
+    def with_arithmetic(self, arithmetic: Arithmetic) -> Self:
+        """An engine on the same weights, which are not copied."""
+        return type(self)(with_arithmetic(self.model, arithmetic), self.mesh, self.capacity)
 
     @abc.abstractmethod
     def longest_input(self, longest_option: int) -> int: ...
@@ -137,8 +146,7 @@ class Engine(abc.ABC, Generic[Model]):
             wanted = [request for request, result in results.items() if result is None]
             return _Window(group, results, schedule(wanted))
 
-        size = max(WINDOW_TOKENS, 2 * self.capacity.shards * self.capacity.memory_tokens)
-        for window in _prepared_ahead(map(window_of, in_windows(requests, size))):
+        for window in _prepared_ahead(map(window_of, in_windows(requests, self.window_tokens))):
             work = sum(request.size for request in window.requests)
             if window.steps:
                 for answers, output in _as_ready(launch(window.steps)):

@@ -1,6 +1,7 @@
 """What the jitted steps of both models share."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,6 +15,17 @@ from zsg_jax.models.weights import sharding_of
 
 # What `greedy` writes in place of a token when the logits are not finite.
 NOT_FINITE = -1
+
+# Other devices ignore these.
+GPU_OPTIONS = {
+    # cuBLAS adds a block's output to the residual stream as it multiplies. XLA's own kernels for
+    # products leave most of those sums to a further pass through memory.
+    "xla_gpu_enable_triton_gemm": False,
+    # XLA would merge the products that make queries, keys and values, and then copy the three apart
+    # again for the attention kernel.
+    "xla_gpu_dot_merger_threshold_mb": 0,
+}
+jit_step = partial(jax.jit, compiler_options=GPU_OPTIONS)
 
 
 def by_shard(x: Array, mesh: Mesh) -> Array:

@@ -12,8 +12,9 @@ from zsg_jax.records import Request
 
 Item = TypeVar("Item")
 
-# Each new token reads all the weights, so a batch for generation holds several steps' input.
-STEPS_IN_A_BATCH = 4
+# Each new token reads all the weights, so a batch for generation holds several steps' input, unless
+# a step is already large.
+STEPS_IN_A_BATCH, TOKENS_THAT_FILL_A_BATCH = 4, 16384
 MOST_ROWS_IN_A_BATCH = 64
 
 
@@ -31,6 +32,12 @@ class Capacity:
     def longest_row(self) -> int:
         """The longest encoder row that memory holds."""
         return power_of_two_within(self.memory_tokens)
+
+    @property
+    def batch_tokens(self) -> int:
+        """The input of a batch for generation."""
+        several_steps = min(STEPS_IN_A_BATCH * self.input_tokens, TOKENS_THAT_FILL_A_BATCH)
+        return max(self.input_tokens, several_steps)
 
     def input_rows(self, length: int) -> int:
         return max(1, self.input_tokens // length)
@@ -114,7 +121,7 @@ def batches_by_length(
     batches = []
     while waiting:
         length = _padded_length(len(waiting[-1].input))
-        fitting = max(1, STEPS_IN_A_BATCH * capacity.input_tokens // (length + most // 4))
+        fitting = max(1, capacity.batch_tokens // (length + most // 4))
         needed = doubled_to_hold(math.ceil(len(waiting) / capacity.shards), 1)
         rows = capacity.shards * min(MOST_ROWS_IN_A_BATCH, power_of_two_within(fitting), needed)
         batches.append((waiting[-rows:], (rows, length)))

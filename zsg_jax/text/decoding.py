@@ -13,9 +13,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-import chardetng_py
-import webencodings
-
 from zsg_jax.errors import ZsgError
 from zsg_jax.storage import reading
 from zsg_jax.text.limits import MAX_LINE_CHARACTERS
@@ -85,6 +82,10 @@ def _open_text(path: Path) -> Iterator[IO[str]]:
 
 def _encoding(file: IO[bytes]) -> str:
     """As a browser finds it. Leaves the file at its start."""
+    # Here, so that the accelerator benchmarks run where only JAX and Flax are installed.
+    import chardetng_py
+    import webencodings
+
     detector = chardetng_py.EncodingDetector()
     while chunk := file.read(1 << 20):
         detector.feed(chunk, last=False)

@@ -1,0 +1,166 @@
+"""What XLA makes of our steps for H100s. No GPU is needed, but JAX's CUDA plug-in is, so `.ci/run`
+runs this file by name, in an environment of its own."""
+
+import dataclasses
+import math
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from accelerator import SIZES
+from compile_for_gpu import USABLE_BYTES, encoder_decoder_steps, engine_on_h100s, without_values
+
+from zsg_jax.families import FAMILIES
+from zsg_jax.models.arithmetic import Arithmetic
+from zsg_jax.models.config import Gpt2Config
+from zsg_jax.models.gpt2 import Gpt2
+from zsg_jax.models.weights import named_weights, sharding_of
+from zsg_jax.records import Request
+from zsg_jax.scoring import causal, encoder_decoder
+from zsg_jax.settings import ModelSettings, TrainSettings
+from zsg_jax.training import steps as training
+from zsg_jax.training.batches import batches
+
+ROOT = Path(__file__).parents[1]
+BOUND = ROOT.parent / "shared/tools/gpu_bound.py"
+FUSED = "__cudnn$fmha"
+T5_FIELDS = {"vocab_size": 1024, "d_model": 256, "num_heads": 4, "d_kv": 64, "d_ff": 512}
+T5_FIELDS |= {"num_layers": 2}
+# The config.json of a small model of each family, and of the variants that compute otherwise.
+CONFIGS = {
+    "t5": T5_FIELDS,
+    "umt5": T5_FIELDS,
+    "gpt2": {"vocab_size": 1001, "n_embd": 256, "n_head": 4, "n_layer": 2, "n_positions": 1024},
+}
+SHORT = Request((5,) * 100, ((6, 1),))
+# The longest input beside a short and a long option, which take the most memory.
+LONGEST = [Request((5,) * 1024, ((6,) * option,)) for option in (1, 256)]
+
+
+def t0_on(count, mesh=None):
+    settings = ModelSettings(model="T0", mesh=mesh)
+    return engine_on_h100s(FAMILIES["t5"], SIZES["xxl"], settings, count)
+
+
+def compiled_steps(engine, requests):
+    """Each request alone, so that none rides in another's row."""
+    steps = (step for request in requests for step in encoder_decoder_steps(engine, [request]))
+    traced = {step.name: step.traced for step in steps if step.name != "empty_memory"}
+    return {name: step.lower().compile() for name, step in traced.items()}
+
+
+def bytes_held(engine, steps):
+    """On each device: all weights, the encoded inputs, and the largest step's temporary arrays."""
+    weights = (weight.get_value() for _, weight in named_weights(engine.model))
+    held = sum(math.prod(w.sharding.shard_shape(w.shape)) * w.dtype.itemsize for w in weights)
+    memory = max(step.memory_analysis().alias_size_in_bytes for step in steps.values())
+    assert memory > 0, "The encoder writes its memory in place."
+    return held, memory + max(step.memory_analysis().temp_size_in_bytes for step in steps.values())
+
+
+def collectives(text, kinds):
+    """The dtype and the number of elements of each."""
+    lines = re.findall(rf"= (.*?) (?:{kinds})(?:-start)?\(", text)
+    found = (array for line in lines for array in re.findall(r"(\w+)\[([\d,]+)\]", line))
+    return [(dtype, math.prod(map(int, shape.split(",")))) for dtype, shape in found]
+
+
+@pytest.mark.parametrize(("count", "model_axis"), [(1, 1), (8, 1), (8, 2)])
+def test_t0_compiles_within_the_planned_memory(count, model_axis):
+    engine, layout = t0_on(count, f"model={model_axis}")
+    assert engine.mesh.devices.shape == (count // model_axis, model_axis)
+    steps = compiled_steps(engine, LONGEST)
+    assert len(steps) == 3
+    weights, working = bytes_held(engine, steps)
+    print(f"planned {layout.working_bytes / 1e9:.2f} GB, compiled {working / 1e9:.2f} GB")
+    assert weights == layout.weight_bytes
+    assert working < layout.working_bytes < USABLE_BYTES - weights
+    for step in steps.values():
+        text = step.as_text()
+        assert FUSED in text
+        # Only the scores of the options' tokens are gathered: no weight, activation or bias.
+        moved = collectives(text, "all-gather|all-to-all|collective-permute")
+        assert all(size < 100_000 for _, size in moved)
+        summed = {dtype for dtype, size in collectives(text, "all-reduce") if size > 100_000}
+        assert summed == ({"bf16"} if model_axis > 1 else set())
+
+
+def test_the_plan_is_close_to_what_plain_attention_needs():
+    engine, layout = t0_on(1)
+    plain = engine.with_arithmetic(dataclasses.replace(layout.arithmetic, attention="plain"))
+    steps = compiled_steps(plain, LONGEST)
+    assert not any(FUSED in step.as_text() for step in steps.values())
+    _, working = bytes_held(plain, steps)
+    print(f"planned {layout.working_bytes / 1e9:.2f} GB, compiled {working / 1e9:.2f} GB")
+    assert working < layout.working_bytes < 2 * working
+
+
+def test_bfloat16_weights_compile_with_float32_activations():
+    engine, _ = small_engine("t5")
+    for step in compiled_steps(
+        engine.with_arithmetic(Arithmetic("three_passes")), [SHORT]
+    ).values():
+        assert FUSED not in step.as_text()
+
+
+def small_engine(model_type, mesh="data=2,model=2"):
+    family = FAMILIES[model_type]
+    config = family.read_config(CONFIGS[model_type] | {"model_type": model_type})
+    return engine_on_h100s(family, config, ModelSettings(model=model_type, mesh=mesh), 4)
+
+
+def test_every_family_has_a_config_here():
+    assert {FAMILIES[name] for name in CONFIGS} == set(FAMILIES.values())
+
+
+@pytest.mark.parametrize("model_type", CONFIGS)
+def test_scoring_and_generation_compile_on_a_mesh(model_type):
+    engine, _ = small_engine(model_type)
+    model, mesh = engine.model, engine.mesh
+    tokens, is_real = without_values((np.zeros((8, 96), "int32"), np.zeros((8, 96), bool)), mesh)
+    if isinstance(engine, causal.CausalEngine):
+        (step,) = engine.schedule([SHORT])
+        forward = causal.forward.trace(model, without_values(step.trees, mesh), mesh)
+        hidden, readouts = without_values((forward.out_info, step.readouts), mesh)
+        causal.read_out.lower(model, hidden, readouts, mesh).compile()
+        compiled = [forward.lower().compile()]
+        generate = causal.generate.lower(model, tokens, is_real, tokens, tokens, 32, 0, mesh)
+    else:
+        compiled = list(compiled_steps(engine, [SHORT]).values())
+        generate = encoder_decoder.generate.lower(model, tokens, is_real, 32, 1, mesh)
+    assert all(FUSED in step.as_text() for step in (*compiled, generate.compile()))
+
+
+def test_training_compiles_with_dropout():
+    engine, _ = small_engine("gpt2", "data=4")
+    config, mesh = Gpt2Config(1004, 256, 4, 1024, 2, segmented=True), engine.mesh
+    skeleton, settings = Gpt2(config, "bfloat16", False), TrainSettings()
+    optimiser = training.make_optimiser(settings)
+    accumulate, update = training.make_steps(skeleton, optimiser, 0.1, mesh)
+
+    def everywhere(shape, dtype="float32"):
+        return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding_of(mesh))
+
+    weights = {name: everywhere(weight.shape) for name, weight in named_weights(skeleton)}
+    total, key = (everywhere(()), weights), everywhere((), jax.random.key(0).dtype)
+    batch = without_values(
+        next(batches([SHORT] * 16, 256, config, settings, engine.capacity)), mesh
+    )
+    text = accumulate.lower(weights, batch, key, total).compile().as_text()
+    assert collectives(text, "all-reduce"), "The shards' gradients are summed."
+    update.lower(weights, jax.eval_shape(optimiser.init, weights), total).compile()
+
+
+@pytest.mark.skipif(not BOUND.exists(), reason="../shared, with gpu_bound.py, is absent")
+@pytest.mark.skipif(jax.__version__ != "0.11.2", reason="the bounds are those of JAX 0.11.2")
+@pytest.mark.parametrize(("size", "least"), [("xl", 55), ("xxl", 62)])
+def test_the_compiled_steps_leave_room_for_this_share_of_the_peak(size, least, tmp_path):
+    """A count of FLOPs and bytes, not a timing."""
+    script = ROOT / "benchmarks/compile_for_gpu.py"
+    subprocess.run([sys.executable, script, "--size", size, "--out", tmp_path], check=True)
+    shown = subprocess.check_output([sys.executable, BOUND, tmp_path], text=True)
+    assert float(re.search(r"at best ([\d.]+)%", shown)[1]) >= least
