@@ -15,6 +15,7 @@ import zsg_jax
 from zsg_jax.families.t5 import T5_FAMILY
 from zsg_jax.jobs.planning import declared_config
 from zsg_jax.loading import layout as devices
+from zsg_jax.models.arithmetic import with_arithmetic
 from zsg_jax.models.weights import named_weights, sharding_of, with_values
 from zsg_jax.records import Request
 from zsg_jax.scoring import encoder_decoder as steps
@@ -52,6 +53,7 @@ def traced_t0_steps(chips, make_mesh, dtype="bfloat16"):
     )
     mesh, capacity = make_mesh(layout), layout.capacity
     model = with_values(T5_FAMILY.build(config, layout.dtype, True), mesh, lambda _, wanted: wanted)
+    model = with_arithmetic(model, layout.arithmetic)
 
     def abstract(shape, dtype):
         return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding_of(mesh, "batch"))

@@ -82,3 +82,5 @@ def _keep_compiled_steps() -> None:
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        # JAX's call to cuDNN holds an address in this process, which no later run would match.
+        jax.config.update("jax_remove_custom_partitioning_ptr_from_cache_key", True)
