@@ -41,7 +41,9 @@ class Mask(NamedTuple):
         """The fused kernel reads a single bfloat16 bias, which is then best made only once."""
         if arithmetic.attention == "plain" or arithmetic.operands != "as_weights":
             return self
-        return Mask(None, self.as_one_bias().astype(jnp.bfloat16))
+        # Softmax ignores a shift, and near zero the biases that weigh most lose least by rounding.
+        bias = None if self.bias is None else self.bias - self.bias.max(axis=-1, keepdims=True)
+        return Mask(None, Mask(self.visible, bias).as_one_bias().astype(jnp.bfloat16))
 
 
 def attend(
