@@ -10,7 +10,7 @@ import pytest
 import zsg_jax
 from zsg_jax.text.questions import wordings
 
-TEXTS = ["The soup was hot.", "=1+1", "", "NA"]
+TEXTS = ["The soup was hot.", "=the bus", "", "NA"]
 
 
 @pytest.mark.parametrize("family", ["t5", "gpt2"])
@@ -36,7 +36,7 @@ def test_rows_keep_their_order_and_gain_a_prediction_and_probabilities(zsg, requ
     labels = ["good", "so, so", "none of the above"]
     assert [(row["id"], row["Review"]) for row in rows] == [
         ("000", TEXTS[0]),
-        ("001", "'=1+1"),
+        ("001", "'=the bus"),
         ("002", ""),
         ("003", "NA"),
     ]
@@ -108,7 +108,7 @@ def test_what_is_refused_leaves_the_input_alone(zsg, content, flags, message):
 
 def test_a_data_frame_gives_its_texts_and_keeps_its_other_columns(t5_folder):
     frame = pandas.DataFrame({"id": [7, 8, 9], "text": ["The soup.", None, "The bus."]})
-    found = zsg_jax.classify(frame, np.array(["good", "bad"]), model=t5_folder, quiet=True)
+    found = zsg_jax.classify(frame, np.array(["bad", "good"]), model=t5_folder, quiet=True)
     alone = zsg_jax.classify(
         iter(["The soup.", "The bus."]), {"good", "bad"}, model=t5_folder, quiet=True
     )

@@ -13,21 +13,6 @@ from zsg_jax.tasks.dataset import read_examples
 from zsg_jax.tasks.selection import select
 
 TEN = "rte cb anli_r1 anli_r2 anli_r3 wsc winogrande copa hellaswag wic".split()
-# As release 0.1.0 records them for the publishers' files.
-RELEASED = {
-    "rte": "e0bb6b05757feef9",
-    "cb": "5d7d4dd8e612cfbe",
-    "anli_r1": "e2aa83638aeb158f",
-    "anli_r2": "c006f98d8cbf86ee",
-    "anli_r3": "f6e7e466612f9248",
-    "wsc": "08574cfbc9629560",
-    "winogrande": "bdd487c97b8f6eda",
-    "copa": "d081092b133eb69a",
-    "hellaswag": "ae2b928081ccb11d",
-    "wic": "b818f4d135b490ab",
-    "sst2": "b1dae09ec983eea3",
-    "ag_news": "bfbc1f1fe40b49eb",
-}
 own_and_public = pytest.mark.parametrize(
     "data", ["own", pytest.param("public", marks=needs_shared)], indirect=True
 )
@@ -114,7 +99,6 @@ def test_the_hubs_layout_gives_the_very_prompts_of_the_publishers(data, own_data
         assert vars(summary) == vars(theirs.datasets[name]) | {"source": summary.source}
         assert summary.source.endswith(".parquet")
         assert summary.partial == (data == own_data or name == "hellaswag")
-        assert data == own_data or summary.data_fingerprint == RELEASED[name]
 
 
 @own_and_public

@@ -24,19 +24,6 @@ PINNED: dict[tuple[str, str], str] = {
     ("ag_news", "validation"): "bfbc1f1fe40b49eb",
     ("ag_news", "test"): "bfbc1f1fe40b49eb",
 }
-# Release 0.1.0 also counted fields that only the publishers' layout has. These contents keep the
-# `data_fingerprint` that it recorded for them, so that its runs and today's can be compared.
-RECORDED_AS: dict[str, str] = {
-    PINNED["anli_r1", "validation"]: "e2aa83638aeb158f",
-    PINNED["anli_r1", "test"]: "9f1c7f0d13e236c9",
-    PINNED["anli_r2", "validation"]: "c006f98d8cbf86ee",
-    PINNED["anli_r2", "test"]: "d2ad36f1d9710741",
-    PINNED["anli_r3", "validation"]: "f6e7e466612f9248",
-    PINNED["anli_r3", "test"]: "12db240e29ff090e",
-    PINNED["wsc", "validation"]: "08574cfbc9629560",
-    PINNED["winogrande", "validation"]: "bdd487c97b8f6eda",
-    PINNED["wic", "validation"]: "b818f4d135b490ab",
-}
 
 
 class Content:
@@ -57,8 +44,3 @@ class Content:
     @property
     def fingerprint(self) -> str:
         return self._digest.hexdigest()[:16]
-
-    @property
-    def data_fingerprint(self) -> str:
-        """As a run records it."""
-        return RECORDED_AS.get(self.fingerprint, self.fingerprint)

@@ -146,7 +146,7 @@ def read_examples(dataset: Dataset, settings: TaskSettings) -> Examples:
     if len(chosen) < len(subtask_of):
         rows = spool.add(row for row in rows if row.number in chosen)
     counts = len(subtask_of), len(chosen)
-    return Examples(dataset, str(source), rows, *counts, content.data_fingerprint, settings.seed)
+    return Examples(dataset, str(source), rows, *counts, content.fingerprint, settings.seed)
 
 
 def sample(examples: Iterable[tuple[int, str | None]], limit: int | None, seed: int) -> set[int]:

@@ -12,7 +12,7 @@ from zsg_jax.tasks import t0_rows, tfds_data
 from zsg_jax.tasks.dataset import Dataset, clean_name
 from zsg_jax.tasks.files import DataFile, HubCopy
 from zsg_jax.text.documents import read_json_lines, read_yaml
-from zsg_jax.text.records import arrow_records
+from zsg_jax.text.structured import arrow_records
 from zsg_jax.text.tables import read_table
 from zsg_jax.text.template_files import read_templates
 from zsg_jax.text.templates import Template
