@@ -9,6 +9,7 @@ from conftest import SHARED, finish, free_port, needs_shared, results_of, start
 from zsg_jax import downloads
 from zsg_jax.settings import TaskSettings
 from zsg_jax.tasks import contents, puri, t0
+from zsg_jax.tasks.contents import PINNED
 from zsg_jax.tasks.dataset import read_examples
 from zsg_jax.tasks.selection import select
 
@@ -124,7 +125,7 @@ def test_the_classification_sets_have_the_same_rows_in_both_layouts(data, own_da
         assert [row.fields for row in hubs.rows] == [row.fields for row in theirs.rows]
         assert hubs.fingerprint == theirs.fingerprint
         if hubs.in_source == dataset.official_rows:
-            assert hubs.fingerprint == RELEASED[dataset.name]
+            assert hubs.fingerprint == PINNED[dataset.name, "validation"]
             dataset.check_download(TaskSettings(), folder / dataset.file.hub.path)
 
 

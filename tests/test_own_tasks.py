@@ -84,7 +84,11 @@ def test_written_prompts_are_a_task_with_the_same_results(prompts, task_file, t5
         for d in sorted(run["datasets"].values(), key=lambda d: d["source"])
     )
     assert original == copy and len(copy) == 3
-    assert len(prompts("prompts.jsonl", "--limit", 2)) == len(prompts(task_file, "--limit", 2)) == 6
+    assert (
+        len(prompts(shutil.copy("prompts.jsonl", "copy.jsonl"), "--limit", 2))
+        == len(prompts(task_file, "--limit", 2))
+        == 6
+    )
 
 
 def test_prompts_of_several_data_sets_get_a_median_each(prompts, task_file, t5_folder):

@@ -142,7 +142,7 @@ def test_the_longest_values_lose_their_ends_and_nothing_else_is_cut(zsg, request
     a, b = re.fullmatch(
         r"Read: (First.*) \| (Second.*) \| Where is it\? near or far\?", scored.cut.kept_input
     ).groups()
-    assert len(a) == len(b) and scored.prompt.input.startswith(f"Read: {a}")
+    assert len(a) == len(b) and scored.prompt.input.startswith(f"Read: {a.strip()}")
     whole, kept = map(scorer.format.vocabulary.encode, (scored.prompt.input, scored.cut.kept_input))
     assert 116 <= len(kept) <= 120 and scored.cut.input_tokens == len(whole) - len(kept)
     (expected,) = scorer.score([scored.cut.kept_input], [["near", "far"]])

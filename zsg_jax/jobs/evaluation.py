@@ -23,7 +23,7 @@ from zsg_jax.pipeline.running import Generate, Method, Progress, method_named, r
 from zsg_jax.pipeline.scorer import Scorer
 from zsg_jax.records import Scored, fingerprint
 from zsg_jax.results import run_folder
-from zsg_jax.results.report import write_reports
+from zsg_jax.results.report import write_report
 from zsg_jax.results.run_folder import Run
 from zsg_jax.results.schema import DatasetResult, RunResult, SeqioResult, TemplateResult
 from zsg_jax.results.summary import Tally, summarise_dataset, summarise_suite
@@ -72,7 +72,7 @@ class Evaluation:
         # The latest first: it decides on the end token for the whole sweep.
         latest, *_ = [self._evaluate(source) for source in reversed(self.sources)]
         if cluster.is_leader():
-            write_reports([latest], [self.folder / run_folder.REPORT])
+            write_report([latest], self.folder / run_folder.REPORT)
         return latest
 
     def _evaluate(self, source: ModelSource) -> Run:

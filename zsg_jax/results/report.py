@@ -39,11 +39,15 @@ def write_reports(runs: Sequence[Run], paths: Sequence[Path]) -> None:
             )
         check_output(path, [file for run in runs for file in run.inputs()])
     for path in paths:
-        suffix = path.suffix.lower()
-        if suffix in WRITERS:
-            write_bytes(path, WRITERS[suffix](runs).encode())
-        else:
-            write_bytes(path, figures.overview(runs, suffix[1:]))
+        write_report(runs, path)
+
+
+def write_report(runs: Sequence[Run], path: Path) -> None:
+    suffix = path.suffix.lower()
+    if suffix in WRITERS:
+        write_bytes(path, WRITERS[suffix](runs).encode())
+    else:
+        write_bytes(path, figures.overview(runs, suffix[1:]))
 
 
 def _page(runs: Sequence[Run]) -> str:

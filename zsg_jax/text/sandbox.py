@@ -175,8 +175,8 @@ def _filtered(node: Any, name: str, *arguments: nodes.Expr) -> nodes.Filter:
 
 def _value(value: Any) -> Any:
     if callable(value) and not isinstance(value, jinja2.Undefined):
-        name = getattr(value, "__name__", "it")
-        raise ZsgError(f"`{name}` is a function, and no column or key has that name")
+        name = getattr(value, "__name__", "it").removeprefix("safe_")
+        raise SecurityError(f"`{name}` is a function, and no column or key has that name")
     return value
 
 
