@@ -51,7 +51,7 @@ def write_t5x(folder, tensors, style="kvstore"):
             metadata = {"chunks": [min(50, tensor.shape[0] // 2), 16], "compressor": {"id": "gzip"}}
             spec = {"driver": "zarr", "kvstore": f"file://{folder}/{stored}/", "metadata": metadata}
             tensorstore.open(
-                spec, create=True, dtype=tensorstore.float32, shape=tensor.shape
+                spec, create=True, dtype=tensor.dtype.name, shape=tensor.shape
             ).result()[...] = tensor
         leaves[name] = (
             {
@@ -75,6 +75,29 @@ def write_t5x(folder, tensors, style="kvstore"):
     }
     content = optimizer if style == "placeholder" else {"version": 3, "optimizer": optimizer}
     (folder / "checkpoint").write_bytes(serialization.msgpack_serialize(content))
+
+
+def write_t5x_file(path, tensors, without=None):
+    """With every array inline, as small models and Flax's own saver have it."""
+    leaves = {name: leaf for name, leaf in t5x_tree(tensors).items() if name != without}
+    tree = {"optimizer": {"target": traverse_util.unflatten_dict(leaves, sep="/")}}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(serialization.msgpack_serialize(tree))
+
+
+def write_flax(path, tensors):
+    """As transformers' Flax models name and lay out their weights."""
+    leaves = {}
+    for name, tensor in tensors.items():
+        module, _, leaf = name.rpartition(".")
+        if re.search("shared|relative|wte|wpe", module):
+            leaf = "embedding"
+        elif tensor.ndim == 2:
+            leaf, tensor = "kernel", tensor.T
+        elif "ln_" in module and leaf == "weight":
+            leaf = "scale"
+        leaves[f"{module}.{leaf}"] = tensor
+    path.write_bytes(serialization.msgpack_serialize(traverse_util.unflatten_dict(leaves, sep=".")))
 
 
 def write_orbax(folder, tensors):

@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path, PosixPath
 from typing import Any
 
+from zsg_jax.checkpoints import generation_config, lora, tokenizer_files
 from zsg_jax.checkpoints.huggingface import WEIGHT_FILES, shard_names
 from zsg_jax.downloads import DownloadError, HubFile
 from zsg_jax.errors import ZsgError
@@ -23,12 +24,9 @@ from zsg_jax.observer import Observer
 
 CONFIG = "config.json"
 # The first that is there is enough.
-VOCABULARY_FILES = (
-    ["spiece.model"],
-    ["tokenizer.json"],
-    ["vocab.json", "merges.txt"],
-    ["tokenizer_config.json"],
-)
+VOCABULARY_FILES = (["tokenizer.json"], ["spiece.model"], ["vocab.json", "merges.txt"])
+# Each is taken if it is there.
+OTHER_FILES = ("spiece.model", *tokenizer_files.FILES, generation_config.FILE, lora.CONFIG)
 # A download that fails starts anew, so a larger file is taken only where there are no shards.
 HUGE_BYTES = 5 * 10**9
 # Their main branch is one file of over 40 GB. Hugging Face put the same weights, in shards, on the
@@ -49,12 +47,22 @@ def fetch_description(name: str) -> Path:
     """The model's folder in the hub's cache, with its config and its vocabulary."""
     repository, _, revision = name.partition("@")
     with _explaining(repository):
-        folder, hub_answers = _fetch_config(repository, revision or None)
+        try:
+            folder, hub_answers = _fetch_config(repository, revision or None)
+        except DownloadError as error:
+            adapter = HubFile(repository, revision or None, lora.CONFIG)
+            if not (error.is_not_found or adapter.cached()):
+                raise
+            folder, hub_answers = _fetch_config(repository, revision or None, lora.CONFIG)
     has_vocabulary = any(all((folder / f).exists() for f in files) for files in VOCABULARY_FILES)
     if hub_answers or not has_vocabulary:
         for files in VOCABULARY_FILES:
             if all(fetch_if_there(repository, folder, file) for file in files):
                 break
+        for file in OTHER_FILES:
+            fetch_if_there(repository, folder, file)
+    if lora.is_adapter(folder):
+        any(fetch_if_there(repository, folder, file) for file in lora.WEIGHT_FILES)
     return folder
 
 
@@ -147,9 +155,9 @@ class _RemoteFile(io.RawIOBase):
         return length
 
 
-def _fetch_config(repository: str, revision: str | None) -> tuple[Path, bool]:
+def _fetch_config(repository: str, revision: str | None, file: str = CONFIG) -> tuple[Path, bool]:
     """The folder, and whether the hub answered."""
-    config = HubFile(repository, revision, CONFIG)
+    config = HubFile(repository, revision, file)
     cached = config.cached()
     has_branch = re.fullmatch(WITH_SHARDED_BRANCH, repository, re.IGNORECASE)
     if has_branch and not revision and not (cached and _has_weights(cached.parent)):

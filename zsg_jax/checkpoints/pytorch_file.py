@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from zsg_jax.checkpoints.tensors import StoredTensor, tensor_in_file
+from zsg_jax.checkpoints.tensors import StoredTensor, is_weight, tensor_in_file
 from zsg_jax.errors import ZsgError
 from zsg_jax.storage import reading
 
@@ -20,6 +20,9 @@ DTYPE_OF_STORAGE = {
     "HalfStorage": "float16",
     "BFloat16Storage": np.dtype(ml_dtypes.bfloat16).name,
     "ByteStorage": "uint8",
+    "CharStorage": "int8",
+    "IntStorage": "int32",
+    "LongStorage": "int64",
     "BoolStorage": "bool",
 }
 
@@ -68,6 +71,8 @@ def read_pytorch(path: Path) -> dict[str, StoredTensor]:
         tensors = {}
         for name, view in views.items():
             dtype = dtypes[view.storage]
+            if not is_weight(path, name, dtype.name, is_float="float" in dtype.name):
+                continue
             byte_range = ranges[view.storage][view.offset * dtype.itemsize :]
             tensors[name] = tensor_in_file(path, byte_range, dtype, view.shape, view.strides)
         return tensors

@@ -10,32 +10,44 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from flax import serialization
 
-from zsg_jax.checkpoints.tensors import Checkpoint, Index, StoredTensor, tensor_in_memory
+from zsg_jax.checkpoints.tensors import Checkpoint, Index, StoredTensor, is_weight, tensor_in_memory
 from zsg_jax.errors import ZsgError
 from zsg_jax.models.config import T5Config
 from zsg_jax.storage import absolute, is_remote, read_bytes
 from zsg_jax.text.documents import read_json_object
 
 PLACEHOLDER = "PLACEHOLDER://"
+LAST_NORM = "decoder/decoder_norm/scale"
 
 
-def read_tensors(folder: Path) -> dict[str, StoredTensor]:
-    """The model's weights, without the optimiser's state."""
-    if (folder / "state").is_dir():
-        folder = folder / "state"
+def read_tensors(path: Path) -> dict[str, StoredTensor]:
+    """The model's weights, without the optimiser's state, from a folder or from one file."""
+    folder, packed = path.parent, path
+    if path.is_dir():
+        folder = path / "state" if (path / "state").is_dir() else path
+        packed = folder / "checkpoint"
     leaves = _listed_leaves(folder) if (folder / "_METADATA").exists() else {}
-    if (folder / "checkpoint").exists():
-        leaves |= _packed_leaves(folder / "checkpoint")
+    if packed.exists():
+        leaves |= _packed_leaves(packed)
     in_database = (folder / "manifest.ocdbt").exists()
     return {
-        name: tensor_in_memory(leaf)
+        name: tensor_in_memory(_as_floats(leaf, name, path))
         if isinstance(leaf, np.ndarray)
         else _zarr(folder, leaf, in_database)
         for name, leaf in leaves.items()
     }
+
+
+def _as_floats(array: np.ndarray, name: str, path: Path) -> np.ndarray:
+    """Until version 3, T5X stored the bits of bfloat16 as uint16."""
+    if array.dtype == np.uint16:
+        return array.view(ml_dtypes.bfloat16)
+    is_weight(path, name, array.dtype.name, is_float="float" in array.dtype.name)
+    return array
 
 
 def _listed_leaves(folder: Path) -> dict[str, np.ndarray | str]:
@@ -93,19 +105,29 @@ def _zarr(folder: Path, name: str, in_database: bool) -> StoredTensor:
 
     def read(index: Index) -> np.ndarray:
         try:
-            return np.asarray(array[index].read().result())
+            return _as_floats(np.asarray(array[index].read().result()), name, folder)
         except ValueError as error:
             raise failure(error) from error
 
     return StoredTensor(tuple(array.shape), read)
 
 
-def checkpoint_from(stored: Mapping[str, StoredTensor], folder: Path) -> Checkpoint:
+def checkpoint_from(
+    stored: Mapping[str, StoredTensor], folder: Path, activation: str | None
+) -> Checkpoint:
+    """`activation` is the one that a flag or a gin file declares."""
     tensors = _unscanned(stored)
     try:
         config = _config_from_shapes({name: tensor.shape for name, tensor in tensors.items()})
     except KeyError as error:
         raise ZsgError(f"{folder} lacks the tensor {error}. Is it a T5?") from None
+    if LAST_NORM not in tensors:
+        if activation != "silu":
+            raise ZsgError(
+                f"{folder} lacks the tensor {LAST_NORM}. If it is UL2, whose last norm has no "
+                "scale, give --activation silu."
+            )
+        tensors[LAST_NORM] = tensor_in_memory(np.ones(config.width, np.float32))
     return Checkpoint(config, tensors, partial(_name_of, config), folder)
 
 

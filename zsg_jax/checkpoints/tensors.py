@@ -1,6 +1,7 @@
 """Tensors that are still in their files, and are read a slice at a time."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +13,41 @@ from zsg_jax.models.config import Config
 from zsg_jax.storage import read_range
 
 Index = tuple[slice, ...]
+# Constants that some versions of transformers save among the weights, such as GPT-2's causal mask.
+BUFFER = re.compile(r"(.*\.)?(attn\.(masked_)?bias|position_ids|rotary_emb\.inv_freq)")
+ROWS_COMPARED_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
 class StoredTensor:
     shape: tuple[int, ...]
     read: Callable[[Index], np.ndarray]
+    # Where in a file it lies. Tied tensors of a PyTorch file lie in the same place.
+    place: object = None
+
+    def equals(self, other: "StoredTensor") -> bool:
+        if self is other or (self.place is not None and self.place == other.place):
+            return True
+        rest = tuple(slice(None) for _ in self.shape[1:])
+        blocks = (
+            (slice(start, start + ROWS_COMPARED_AT_ONCE), *rest)
+            for start in range(0, self.shape[0], ROWS_COMPARED_AT_ONCE)
+        )
+        return self.shape == other.shape and all(
+            np.array_equal(self.read(block), other.read(block)) for block in blocks
+        )
+
+    def remembered(self) -> "StoredTensor":
+        """Keeps each slice in memory once it is read."""
+        kept: dict[str, np.ndarray] = {}
+
+        def read(index: Index) -> np.ndarray:
+            if repr(index) not in kept:  # Slices have no hash before Python 3.12.
+                # A copy, as a slice of columns is a view of whole rows.
+                kept[repr(index)] = self.read(index).copy()
+            return kept[repr(index)]
+
+        return StoredTensor(self.shape, read, self.place)
 
     def transposed(self) -> "StoredTensor":
         return StoredTensor(self.shape[::-1], lambda index: self.read(index[::-1]).T)
@@ -42,6 +72,9 @@ class StoredTensor:
         return StoredTensor(self.shape[:axis] + self.shape[axis + 1 :], read)
 
 
+Tensors = dict[str, StoredTensor]
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     config: Config
@@ -50,6 +83,23 @@ class Checkpoint:
     # From a weight of our model, and a layer, to the format's name.
     name_of: Callable[[str, int], str]
     folder: Path
+
+
+def with_ties(tensors: Tensors, tied: Sequence[str]) -> Tensors:
+    """The first of the `tied` that is there also stands for those that are missing or equal it."""
+    first = next((tensors[name] for name in tied if name in tensors), None)
+    if first is None:
+        return tensors
+    return tensors | {name: first for name in tied if tensors.get(name, first).equals(first)}
+
+
+def is_weight(path: Path, name: str, dtype: str, *, is_float: bool) -> bool:
+    """Whether a file's tensor is a weight, and not a constant. Only floats can be weights."""
+    if BUFFER.fullmatch(name):
+        return False
+    if not is_float:
+        raise ZsgError(f"{path}: {name} is of type {dtype}. Quantised weights are not supported.")
+    return True
 
 
 def tensor_in_memory(array: np.ndarray) -> StoredTensor:
@@ -82,4 +132,4 @@ def tensor_in_file(
             raise ZsgError(f"{path} is cut short or damaged. Copy or download it again.")
         return np.ndarray([len(span) for span in spans], dtype, content, strides=steps)
 
-    return StoredTensor(tuple(shape), read)
+    return StoredTensor(tuple(shape), read, (path, byte_range, tuple(shape), steps))

@@ -8,6 +8,7 @@ from typing import Any
 
 from zsg_jax.checkpoints import t5x
 from zsg_jax.checkpoints.tensors import Checkpoint
+from zsg_jax.checkpoints.vocabulary import TokenizerJson
 from zsg_jax.errors import ZsgError
 from zsg_jax.models.config import Gpt2Config
 from zsg_jax.models.layers import without_block
@@ -23,11 +24,14 @@ def is_trained(folder: Path) -> bool:
 
 
 def write_description(
-    folder: Path, config: Gpt2Config, tokenizer: str, training: Mapping[str, object]
+    folder: Path, config: Gpt2Config, vocabulary: TokenizerJson, training: Mapping[str, object]
 ) -> None:
-    description = {"format": FORMAT, "config": dataclasses.asdict(config), "training": training}
+    sizes = dataclasses.asdict(config)
+    del sizes["tied_head"]  # It always is, and the format has no such field.
+    description = {"format": FORMAT, "config": sizes, "training": training}
     write_bytes(folder / DESCRIPTION, json.dumps(description, indent=1).encode())
-    write_bytes(folder / "tokenizer.json", tokenizer.encode())
+    for name, content in vocabulary.files().items():
+        write_bytes(folder / name, content.encode())
 
 
 def read_training(folder: Path) -> Mapping[str, object]:

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from flax import nnx
 
-from zsg_jax.checkpoints.tensors import Checkpoint, StoredTensor
+from zsg_jax.checkpoints.tensors import Checkpoint, Tensors
 from zsg_jax.checkpoints.vocabulary import Vocabulary
 from zsg_jax.models.config import Config
 from zsg_jax.pipeline.preparation import PromptFormat
@@ -22,9 +22,15 @@ OwnConfig = TypeVar("OwnConfig", bound=Config)
 class Family(Generic[OwnConfig]):
     # As transformers' config.json names them.
     model_types: tuple[str, ...]
-    # From the fields of a config.json, and from those with the tensors under transformers' names.
+    # From the fields of a config.json.
     read_config: Callable[[Fields], OwnConfig]
-    read_checkpoint: Callable[[Fields, dict[str, StoredTensor], Path], Checkpoint]
+    # From a file's tensors to those of transformers' model in memory, to which adapters refer: with
+    # their whole names, and a tied tensor under each of its names.
+    in_memory: Callable[[Fields, Tensors], Tensors]
+    # From the fields, and what `in_memory` returns.
+    read_checkpoint: Callable[[Fields, Tensors, Path], Checkpoint]
+    # Where no file names an end token.
+    usual_end_id: int
     # The model without values, from its config, its dtype and whether its layers are scanned.
     build: Callable[[OwnConfig, str, bool], nnx.Module]
     engine: type[Engine]
@@ -36,3 +42,5 @@ class Family(Generic[OwnConfig]):
     input_flops: Callable[[OwnConfig, int], int]
     request_flops: Callable[[OwnConfig, Request], int]
     takes_title_training: bool = False
+    # A pattern for the linear layers whose weights transformers keeps with their inputs first.
+    inputs_first: str | None = None

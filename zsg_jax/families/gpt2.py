@@ -4,12 +4,10 @@ import dataclasses
 import re
 from pathlib import Path
 
-import numpy as np
-
-from zsg_jax.checkpoints.tensors import Checkpoint, StoredTensor
+from zsg_jax.checkpoints.tensors import Checkpoint, Tensors, with_ties
 from zsg_jax.errors import ZsgError
 from zsg_jax.families.family import Family
-from zsg_jax.families.t5 import activation_named
+from zsg_jax.families.t5 import activation_named, without_aliases
 from zsg_jax.models.config import Gpt2Config
 from zsg_jax.models.gpt2 import Gpt2
 from zsg_jax.pipeline.preparation import CausalFormat, TitleFormat
@@ -20,6 +18,7 @@ from zsg_jax.scoring.option_tree import node_count
 NAMES = {
     "embedding": "wte.weight",
     "positions": "wpe.weight",
+    "head": "lm_head.weight",
     "norm": "ln_f",
     "attention_norm": "ln_1",
     "query": "attn.c_attn.query",
@@ -30,11 +29,28 @@ NAMES = {
     "up": "mlp.c_fc",
     "down": "mlp.c_proj",
 }
+EMBEDDING, HEAD = "transformer.wte.weight", "lm_head.weight"
+# Heads for other purposes than text, beside which the language model is whole.
+UNUSED = r"(multiple_choice_head|score|classifier|qa_outputs|v_head)\..*"
+ALIASES = {
+    "hidden_size": "n_embd",
+    "max_position_embeddings": "n_positions",
+    "num_attention_heads": "n_head",
+    "num_hidden_layers": "n_layer",
+}
+# The only values that are supported.
+FIXED = {
+    "scale_attn_weights": True,
+    "scale_attn_by_inverse_layer_idx": False,
+    "add_cross_attention": False,
+}
 
 
 def _read_config(fields: Fields) -> Gpt2Config:
-    if fields.get("scale_attn_by_inverse_layer_idx") or not fields.get("scale_attn_weights", True):
-        raise ZsgError("its attention is scaled otherwise than GPT-2's, which is not supported")
+    fields = without_aliases(fields, ALIASES)
+    for name, supported in FIXED.items():
+        if bool(fields.get(name, supported)) != supported:
+            raise ZsgError(f"{name} = {fields[name]} is not supported")
     return Gpt2Config(
         vocabulary_size=fields["vocab_size"],
         width=fields["n_embd"],
@@ -44,24 +60,34 @@ def _read_config(fields: Fields) -> Gpt2Config:
         positions=fields["n_positions"],
         activation=activation_named(fields.get("activation_function", "gelu_new")),
         norm_epsilon=fields.get("layer_norm_epsilon", 1e-5),
+        tied_head=bool(fields.get("tie_word_embeddings", True)),
     )
 
 
-def _read_checkpoint(fields: Fields, stored: dict[str, StoredTensor], folder: Path) -> Checkpoint:
+def _in_memory(fields: Fields, stored: Tensors) -> Tensors:
+    tensors = {
+        name if name == HEAD else f"transformer.{name.removeprefix('transformer.')}": tensor
+        for name, tensor in stored.items()
+        if not re.fullmatch(UNUSED, name)
+    }
+    is_tied = fields.get("tie_word_embeddings", True)
+    return with_ties(tensors, (EMBEDDING, HEAD)) if is_tied else tensors
+
+
+def _read_checkpoint(fields: Fields, in_memory: Tensors, folder: Path) -> Checkpoint:
     tensors = {}
-    for name, tensor in stored.items():
+    for name, tensor in in_memory.items():
         name = name.removeprefix("transformer.")
         if ".c_attn." in name:
             for number, part in enumerate(("query", "key", "value")):
                 tensors[name.replace("c_attn", f"c_attn.{part}")] = tensor.part(number, 3)
-        elif not re.fullmatch(r"h\.\d+\.attn\.(masked_)?bias", name):  # The causal mask.
+        else:
             tensors[name] = tensor
-    # Some files hold the tied head again. One that differs stays, and is refused as unknown.
-    names = tensors.keys() & {"lm_head.weight", "wte.weight"}
-    starts = [tensors[name].read((slice(64), slice(None))) for name in names]
-    if len(starts) == 2 and np.array_equal(starts[0], starts[1]):
-        del tensors["lm_head.weight"]
-    return Checkpoint(_read_config(fields), tensors, _name_of, folder)
+    is_tied = HEAD in in_memory and in_memory[HEAD] is in_memory.get(EMBEDDING)
+    if is_tied:
+        del tensors[HEAD]
+    config = dataclasses.replace(_read_config(fields), tied_head=is_tied)
+    return Checkpoint(config, tensors, _name_of, folder)
 
 
 def _name_of(weight: str, layer: int) -> str:
@@ -87,7 +113,9 @@ def _request_flops(config: Gpt2Config, request: Request) -> int:
 GPT2 = Family(
     model_types=("gpt2",),
     read_config=_read_config,
+    in_memory=_in_memory,
     read_checkpoint=_read_checkpoint,
+    usual_end_id=50256,
     build=Gpt2,
     engine=CausalEngine,
     format=lambda vocabulary, settings, config: CausalFormat(
@@ -97,5 +125,6 @@ GPT2 = Family(
     input_flops=_input_flops,
     request_flops=_request_flops,
     takes_title_training=True,
+    inputs_first=r".*\.c_(attn|proj|fc)",
 )
 TITLES = dataclasses.replace(GPT2, model_types=(), format=TitleFormat, takes_title_training=False)

@@ -5,7 +5,7 @@ import re
 from functools import partial
 from pathlib import Path
 
-from zsg_jax.checkpoints.tensors import Checkpoint, StoredTensor
+from zsg_jax.checkpoints.tensors import Checkpoint, Tensors, with_ties
 from zsg_jax.errors import ZsgError
 from zsg_jax.families.family import Family
 from zsg_jax.models.config import Activation, T5Config
@@ -23,9 +23,21 @@ ACTIVATIONS: dict[str, Activation] = {
     "silu": "silu",
     "swish": "silu",
 }
-EMBEDDINGS = ("shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight")
-# The first T5 checkpoints carry this table, which no model ever read.
-UNUSED = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
+SHARED, HEAD = "shared.weight", "lm_head.weight"
+OF_ENCODER, OF_DECODER = "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"
+# A table of the first T5s that no model ever read, and heads for other purposes than text.
+UNUSED = r"decoder\.block\.0\.layer\.1\.EncDecAttention\.relative_.*|(v_head|qa_outputs)\..*"
+# Other names that transformers takes for a field.
+ALIASES = {
+    "hidden_size": "d_model",
+    "num_attention_heads": "num_heads",
+    "num_hidden_layers": "num_layers",
+    "head_dim": "d_kv",
+}
+
+
+def without_aliases(fields: Fields, aliases: dict[str, str]) -> Fields:
+    return fields | {name: fields[alias] for alias, name in aliases.items() if alias in fields}
 
 
 def activation_named(name: str) -> Activation:
@@ -34,13 +46,26 @@ def activation_named(name: str) -> Activation:
     return ACTIVATIONS[name]
 
 
+def _scales_outputs(fields: Fields) -> bool:
+    """transformers 5 writes `tie_word_embeddings: true` for every T5. It keeps the scaling in a
+    field apart, and never scales an mT5."""
+    if fields.get("model_type") == "mt5":
+        is_older = str(fields.get("transformers_version", "4")).startswith("4")
+        return is_older and bool(fields.get("tie_word_embeddings"))
+    return bool(fields.get("scale_decoder_outputs", fields.get("tie_word_embeddings", True)))
+
+
 def _read_config(fields: Fields) -> T5Config:
+    fields = without_aliases(fields, ALIASES)
     family = fields.get("model_type", "t5")
     feed_forward = fields.get("feed_forward_proj", "relu" if family == "t5" else "gated-gelu")
     activation = "gelu_new" if feed_forward == "gated-gelu" else feed_forward.removeprefix("gated-")
-    # transformers 5 writes `tie_word_embeddings: true` for every T5, and keeps the scaling apart.
-    scaled = fields.get("scale_decoder_outputs", fields.get("tie_word_embeddings", True))
-    scaled = bool(scaled) and family != "mt5"
+    scaled = _scales_outputs(fields)
+    start_id = fields.get("decoder_start_token_id")
+    if start_id is None:
+        start_id = fields.get("pad_token_id") or 0
+    if start_id not in range(fields["vocab_size"]):
+        raise ZsgError(f"decoder_start_token_id is {start_id!r}, which is no token of the model")
     return T5Config(
         vocabulary_size=fields["vocab_size"],
         width=fields["d_model"],
@@ -57,18 +82,33 @@ def _read_config(fields: Fields) -> T5Config:
         position_buckets=fields.get("relative_attention_num_buckets", 32),
         max_distance=fields.get("relative_attention_max_distance", 128),
         norm_epsilon=fields.get("layer_norm_epsilon", 1e-6),
+        start_id=start_id,
     )
 
 
-def _read_checkpoint(fields: Fields, stored: dict[str, StoredTensor], folder: Path) -> Checkpoint:
-    stored.pop(UNUSED, None)
-    embeddings = [stored.pop(name) for name in EMBEDDINGS if name in stored]
-    tensors = {name: tensor.transposed() for name, tensor in stored.items()}
-    if embeddings:
-        tensors["shared.weight"] = embeddings[0]
-    # The head comes from the tensors. It is missing only if the config says that it is not tied.
-    tied = fields.get("tie_word_embeddings", True) and "lm_head.weight" not in tensors
-    config = dataclasses.replace(_read_config(fields), tied_head=tied)
+def _in_memory(fields: Fields, stored: Tensors) -> Tensors:
+    """A file has a tied tensor under any one of its names, or several."""
+    tensors = {name: each for name, each in stored.items() if not re.fullmatch(UNUSED, name)}
+    tied = [SHARED, OF_ENCODER, OF_DECODER]
+    # A head that is saved may be the model's own, whatever the config says.
+    may_be_tied = fields.get("tie_word_embeddings", fields.get("model_type") != "mt5")
+    if may_be_tied and (HEAD not in tensors or _scales_outputs(fields)):
+        tied.append(HEAD)
+    return with_ties(tensors, tied)
+
+
+def _read_checkpoint(fields: Fields, in_memory: Tensors, folder: Path) -> Checkpoint:
+    tables = (SHARED, OF_ENCODER, OF_DECODER)
+    tensors = {name: each.transposed() for name, each in in_memory.items() if name not in tables}
+    config = dataclasses.replace(_read_config(fields), tied_head=False)
+    if OF_ENCODER in in_memory:
+        tensors[SHARED] = embedding = in_memory[OF_ENCODER]
+        if not in_memory[OF_DECODER].equals(embedding):
+            tensors[OF_DECODER] = in_memory[OF_DECODER]
+            config = dataclasses.replace(config, own_decoder_embedding=True)
+        if in_memory.get(HEAD) is embedding:
+            del tensors[HEAD]
+            config = dataclasses.replace(config, tied_head=True)
     return Checkpoint(config, tensors, partial(_name_of, config), folder)
 
 
@@ -82,7 +122,7 @@ def _name_of(config: T5Config, weight: str, layer: int) -> str:
     }
     match rest.split("."):
         case [""]:
-            name = {"embedding": "shared", "head": "lm_head"}[weight]
+            return {"embedding": SHARED, "decoder_embedding": OF_DECODER, "head": HEAD}[weight]
         case ["norm", "scale"]:
             name = f"{stack}.final_layer_norm"
         case [*_, "position_bias", "table"]:
@@ -122,15 +162,13 @@ def _mlp_weights(config: T5Config) -> int:
 T5_FAMILY = Family(
     model_types=("t5", "mt5", "umt5"),
     read_config=_read_config,
+    in_memory=_in_memory,
     read_checkpoint=_read_checkpoint,
+    usual_end_id=1,
     build=T5,
     engine=EncoderDecoderEngine,
     format=lambda vocabulary, settings, _: T5Format(vocabulary, settings),
-    split_sizes=lambda config: {
-        "heads": config.heads,
-        "MLP units": config.mlp_width,
-        "vocabulary rows": config.vocabulary_size,
-    },
+    split_sizes=lambda config: {"heads": config.heads, "MLP units": config.mlp_width},
     input_flops=_input_flops,
     request_flops=_request_flops,
 )

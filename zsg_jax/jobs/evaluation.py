@@ -46,7 +46,7 @@ class Evaluation:
         self.model, self.tasks, self.settings, self.observer = model, tasks, settings, observer
         self.folder = as_path(settings.out or self._default_folder())
         with cluster.together() as facts:
-            self.sources = self._chosen(find_models(model))
+            self.sources = self._chosen(find_models(model, settings.restore == "all"))
             self.selection = select(tasks, model)
             names = [*BUILT_IN_NAMES, *self.selection.datasets]
             refuse_unknown(settings.tuned_on, names, "--tuned-on names no data set")
@@ -76,6 +76,8 @@ class Evaluation:
         return latest
 
     def _evaluate(self, source: ModelSource) -> Run:
+        if source.vocabulary.fingerprint != self.sources[-1].vocabulary.fingerprint:
+            raise ZsgError(f"{source.name} has another vocabulary than the sweep's latest step.")
         gc.collect()  # In a sweep, the last step's weights must leave the devices first.
         scorer = load(source, self.observer)
         if self.reads_text:
@@ -109,6 +111,7 @@ class Evaluation:
         finished = Run(self.folder, result)
         if cluster.is_leader():
             self._save(finished, source)
+        source.release()
         return finished
 
     def _end_token(self, scorer: Scorer, source: ModelSource) -> EndToken:

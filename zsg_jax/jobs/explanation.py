@@ -59,6 +59,7 @@ def model_of(run: Run) -> ModelSettings:
     used = run.result.settings
     return ModelSettings(
         model=run.result.model.source,
+        adapter_base=run.result.model.adapter_base,
         vocabulary=used.vocabulary,
         dtype=used.dtype,
         input_eos=used.input_eos if used.input_eos in ("yes", "no") else "auto",

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from zsg_jax.checkpoints.vocabulary import Vocabulary, read_vocabulary
+from zsg_jax.checkpoints.vocabulary import Vocabulary
+from zsg_jax.checkpoints.vocabulary_reading import read_vocabulary
 from zsg_jax.errors import ZsgError
 from zsg_jax.families.family import Family
 from zsg_jax.families.t5 import T5_FAMILY

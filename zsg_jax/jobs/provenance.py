@@ -29,6 +29,7 @@ def model(source: ModelSource, scorer: Scorer) -> ModelSummary:
         weights_fingerprint=scorer.weights_fingerprint(),
         vocabulary_fingerprint=source.vocabulary.fingerprint or None,
         config=dataclasses.asdict(source.checkpoint.config),
+        adapter_base=source.base.pinned_name if source.base else None,
     )
 
 
@@ -81,6 +82,7 @@ def operative_config(
     model = dataclasses.replace(
         given,
         model=absolute(given.model) if is_sweep else source.pinned_name,
+        adapter_base=source.base.pinned_name if source.base else None,
         dtype=scorer.dtype,
         vocabulary=given.vocabulary and _anchored(given.vocabulary),
     )

@@ -5,7 +5,7 @@ import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
-from zsg_jax.checkpoints import hub, staged, vocabulary
+from zsg_jax.checkpoints import generation_config, hub, staged, tokenizer_files, vocabulary_reading
 from zsg_jax.errors import ZsgError, counted
 from zsg_jax.loading.source import ModelSource, find_models
 from zsg_jax.observer import Observer
@@ -19,9 +19,8 @@ from zsg_jax.tasks.task import Selection
 VOCABULARY_FILES = {
     hub.CONFIG,
     *itertools.chain(*hub.VOCABULARY_FILES),
-    *vocabulary.FILES,
-    "added_tokens.json",
-    "special_tokens_map.json",
+    *vocabulary_reading.FILES,
+    *tokenizer_files.FILES,
 }
 
 
@@ -74,7 +73,7 @@ def _stage_data(
 def _stage_model(source: ModelSource, folder: Path, observer: Observer) -> str | None:
     """Returns what `--vocabulary` has to be for the copy."""
     readable = source
-    if source.hub_id:
+    if source.hub_id and not source.adapter:
         # As a mere folder it downloads nothing. Whatever the cache lacks passes through memory.
         path = hub.streamed(source.hub_id, source.path)
         readable = dataclasses.replace(source, path=path, hub_id=None)
@@ -102,14 +101,20 @@ def _stage_model(source: ModelSource, folder: Path, observer: Observer) -> str |
 
 
 def _stage_vocabulary(source: ModelSource, folder: Path) -> str | None:
-    # A step without a vocabulary of its own has that of the folder above.
-    has_own = source.path.is_dir() and vocabulary.find_vocabulary(source.path)
-    _copy_vocabulary(source.path if has_own or source.step is None else source.path.parent, folder)
+    # A step without a vocabulary has that of the folder above, and an adapter its base's.
+    owners = filter(vocabulary_reading.find_vocabulary, source.folders)
+    _copy_vocabulary(next(owners, source.folders[0]), folder)
+    for name in (hub.CONFIG, generation_config.FILE):
+        if files := [each / name for each in source.folders if (each / name).exists()]:
+            copy_file(files[0], folder / name)
     given = source.settings.vocabulary
     if given in (None, "bytes"):
         return given
     path, beside = as_path(str(given)), folder / "vocabulary"
-    if path.suffix == ".json":
+    if path.is_dir():
+        _copy_vocabulary(path, beside)
+        return str(beside)
+    if path.suffix == ".json" or path.name in vocabulary_reading.FILES:
         _copy_vocabulary(path.parent, beside)
     return str(copy_file(path, beside / path.name))
 

@@ -33,8 +33,9 @@ def load(
         layout = choose_layout(family, source.config, settings, hardware_at_hand())
         facts |= _what_hosts_must_share(source)
     with cluster.together():
-        if source.hub_id:
-            hub.fetch_weights(source.hub_id, source.path, observer)
+        whole = source.base or source
+        if whole.hub_id:
+            hub.fetch_weights(whole.hub_id, whole.path, observer)
     with cluster.together(), observer.progress(f"Loading {source.name}", None):
         mesh, checkpoint = make_mesh(layout), source.checkpoint
         scanned = layout.scanned if scanned is None else scanned
@@ -69,7 +70,7 @@ def yes_or_no(end_token: EndToken | None) -> str:
 
 def _what_hosts_must_share(source: ModelSource) -> dict[str, str]:
     """Paths may differ from host to host."""
-    settings = dataclasses.replace(source.settings, model="-", vocabulary=None)
+    settings = dataclasses.replace(source.settings, model="-", adapter_base=None, vocabulary=None)
     return {f"the setting {name}": repr(value) for name, value in vars(settings).items()} | {
         "the model's config": repr(source.config),
         "the vocabulary": repr(source.vocabulary.fingerprint),

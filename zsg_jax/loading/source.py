@@ -3,18 +3,26 @@
 import dataclasses
 import functools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from zsg_jax.checkpoints import hub, huggingface, mesh_tensorflow, staged, t5x, trained
-from zsg_jax.checkpoints.tensors import Checkpoint
-from zsg_jax.checkpoints.vocabulary import (
-    NoVocabulary,
-    Vocabulary,
-    find_vocabulary,
-    read_vocabulary,
+from zsg_jax.checkpoints import (
+    generation_config,
+    hub,
+    huggingface,
+    lora,
+    mesh_tensorflow,
+    staged,
+    t5x,
+    trained,
 )
+from zsg_jax.checkpoints.generation_config import Generation, read_generation
+from zsg_jax.checkpoints.tensors import Checkpoint, Tensors
+from zsg_jax.checkpoints.tokenizer_files import optional_json
+from zsg_jax.checkpoints.vocabulary import NoVocabulary, Vocabulary
+from zsg_jax.checkpoints.vocabulary_reading import find_vocabulary, read_vocabulary
 from zsg_jax.errors import ZsgError, located
 from zsg_jax.families import FAMILIES
 from zsg_jax.families.family import Family
@@ -24,29 +32,44 @@ from zsg_jax.loading.known_models import look_up
 from zsg_jax.models.config import Config
 from zsg_jax.pipeline.preparation import EndToken, PromptFormat
 from zsg_jax.records import Fields
-from zsg_jax.settings import ModelSettings
+from zsg_jax.settings import ModelSettings, t5x_bindings
+from zsg_jax.settings.gin_files import GinReader
 from zsg_jax.storage import absolute, as_path
-from zsg_jax.text.documents import read_json_object
 
 # As T5X, transformers' Trainer and Mesh TensorFlow name a step.
 STEP_NAME = re.compile(r"(?:checkpoint[_-]|model\.ckpt-)(\d+)(?:\.index)?")
+# One of the files of a Mesh TensorFlow checkpoint, after their common beginning.
+MESH_ENDING = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
+# Rows beyond a vocabulary are sentinels, added tokens and padding to a round size.
+USUAL_SPARE_ROWS = 1024
+# The gin parameters that move scores, and that no tensor of a T5X checkpoint shows.
+UNRECORDED = ("mlp_activations", "activations", "max_distance", "rescale_logits", "epsilon")
 
 
 @dataclass(frozen=True)
 class ModelSource:
     settings: ModelSettings
-    # A folder or, for Mesh TensorFlow, the common beginning of its files' names.
+    # A folder, T5X's one file or, for Mesh TensorFlow, the common beginning of its files' names.
     path: Path
     hub_id: str | None = None
+    # The file of weights in that folder, if one was named.
+    file: str | None = None
+    # Where the folder holds an adapter: it, and the model under it.
+    adapter: lora.Adapter | None = None
+    base: "ModelSource | None" = None
+    # A Trainer's final model has no step in its name.
+    final_step: int | None = None
+    # The base of a sweep of adapters keeps in memory what it reads.
+    remembers: bool = False
 
     @property
     def name(self) -> str:
-        return self.hub_id or str(self.path)
+        return self.hub_id or str(self.path / (self.file or ""))
 
     @property
     def pinned_name(self) -> str:
         """A name that finds these very files again."""
-        return f"{self.hub_id}@{self.path.name}" if self.hub_id else absolute(self.path)
+        return f"{self.hub_id}@{self.path.name}" if self.hub_id else absolute(self.name)
 
     @property
     def origin(self) -> str | None:
@@ -56,7 +79,7 @@ class ModelSource:
     @property
     def step(self) -> int | None:
         match = STEP_NAME.fullmatch(self.path.name)
-        return int(match[1]) if match else None
+        return int(match[1]) if match else self.final_step
 
     @functools.cached_property
     def family(self) -> Family:
@@ -65,10 +88,10 @@ class ModelSource:
             return FAMILIES[staged_type] if staged_type else TITLES
         if self._fields is None:
             return TITLES if trained.is_trained(self.path.parent) else T5_FAMILY
-        model_type = self._fields.get("model_type", "t5")
+        model_type = self._fields["model_type"]
         if model_type not in FAMILIES:
             raise ZsgError(
-                f"{self.path / 'config.json'}: it describes a {model_type!r} model, "
+                f"{self.config_file}: it describes a {model_type!r} model, "
                 f"not one of {', '.join(FAMILIES)}."
             )
         return FAMILIES[model_type]
@@ -79,47 +102,58 @@ class ModelSource:
         if self._fields is None or self._staged:
             return self.checkpoint.config
         read_config = self.family.read_config
-        with located(str(self.path / "config.json")):
+        with located(str(self.config_file)):
             try:
                 config = read_config(self._fields)
             except KeyError as error:
                 raise ZsgError(f"it lacks the field {error}") from None
+            except (TypeError, AttributeError) as error:
+                raise ZsgError(f"a field has a value of the wrong type ({error})") from None
         return self._as_declared(config)
 
     @functools.cached_property
     def checkpoint(self) -> Checkpoint:
-        if self.hub_id:
-            hub.fetch_weights(self.hub_id, self.path)
+        activation = self._declared_activation
         if self._staged:
             found = staged.read_checkpoint(self.path, self._staged)
         elif self._fields is not None:
-            tensors = huggingface.read_tensors(self.path)
-            found = self.family.read_checkpoint(self._fields, tensors, self.path)
+            found = self.family.read_checkpoint(self._fields, self._tensors, self.path)
         elif trained.is_trained(self.path.parent):
             found = trained.read_checkpoint(self.path)
-        elif self.path.is_dir():
-            found = t5x.checkpoint_from(t5x.read_tensors(self.path), self.path)
+        elif self.path.exists():
+            found = t5x.checkpoint_from(t5x.read_tensors(self.path), self.path, activation)
         else:
-            found = t5x.checkpoint_from(mesh_tensorflow.read_tensors(self.path), self.path)
+            tensors = mesh_tensorflow.read_tensors(self.path)
+            found = t5x.checkpoint_from(tensors, self.path, activation)
         return dataclasses.replace(found, config=self._as_declared(found.config))
+
+    def release(self) -> None:
+        """Lets go of the tensors, which some formats hold in memory."""
+        for name in ("checkpoint", "_tensors"):
+            vars(self).pop(name, None)
 
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
-        found = read_vocabulary(self.settings.vocabulary) if self.settings.vocabulary else None
-        found = found or find_vocabulary(self.path)
-        if not found and self.step is not None:
-            found = find_vocabulary(self.path.parent)
+        stop_ids, given = self._generation.stop_ids, self.settings.vocabulary
+        end_id = next(iter(stop_ids), self.family.usual_end_id)
+        own = (find_vocabulary(folder, stop_ids) for folder in self.folders)
+        found = read_vocabulary(given, stop_ids) if given else next(filter(None, own), None)
         if not found:
             return NoVocabulary(
                 f"{self.settings.model} holds no vocabulary. Give one with --vocabulary: for T5, "
-                "T0 and Flan-T5 it is spiece.model from https://huggingface.co/google-t5/t5-small."
+                "T0 and Flan-T5 it is spiece.model from https://huggingface.co/google-t5/t5-small.",
+                end_id,
             )
-        rows = self.config.vocabulary_size
-        # Rows beyond the vocabulary are sentinels and padding, so there are never many.
-        if not 0 <= rows - found.size <= 1024:
+        found.rows = rows = self.config.vocabulary_size
+        added = {token.id for token in found.added}
+        is_too_large = found.end_id >= rows or not added.issuperset(range(rows, found.size))
+        # A checkpoint's own is trusted. One from elsewhere that leaves most rows unused is not its.
+        is_too_small = given and rows - found.size > max(USUAL_SPARE_ROWS, found.size)
+        if is_too_large or is_too_small:
             return NoVocabulary(
                 f"The vocabulary has {found.size:,} tokens, but {self.settings.model} was made "
-                f"for {rows:,}. Give the one that it was trained with as --vocabulary."
+                f"for {rows:,}. Give the one that it was trained with as --vocabulary.",
+                end_id,
             )
         return found
 
@@ -127,6 +161,7 @@ class ModelSource:
     def format(self) -> PromptFormat:
         """With the end token decided, where that takes no weights."""
         format = self.family.format(self.vocabulary, self.settings, self.config)
+        format.generation = self._generation
         convention = look_up(self.origin).input_eos
         if format.end_token or (self.settings.input_eos == "auto" and convention is None):
             return format
@@ -137,36 +172,154 @@ class ModelSource:
         reason = "as set" if is_usual else "as set, against this model's convention"
         return format.with_end_token(EndToken(is_added, reason))
 
+    @property
+    def folders(self) -> list[Path]:
+        """Those whose files describe this model, the nearest first."""
+        folders = [self.path] if self.path.is_dir() else []
+        if STEP_NAME.fullmatch(self.path.name) or not folders:
+            folders.append(self.path.parent)
+        return folders + (self.base.folders if self.base else [])
+
+    @property
+    def config_file(self) -> Path:
+        return (self.base or self).path / huggingface.CONFIG
+
     @functools.cached_property
     def _fields(self) -> Fields | None:
-        file = self.path / "config.json"
-        return read_json_object(file) if file.exists() else None
+        """Those of config.json, with what the other files add to them."""
+        if not self.config_file.parent.is_dir() or not self.config_file.exists():
+            return None
+        folder = self.config_file.parent
+        fields = huggingface.read_fields(folder)
+        fields["decoder_start_token_id"] = read_generation(folder, fields).start_id
+        if self.adapter and self.adapter.rows:
+            fields["vocab_size"] = self.adapter.rows
+        return fields
+
+    @functools.cached_property
+    def _generation(self) -> Generation:
+        if self._fields is None:
+            return Generation()
+        own = (folder for folder in self.folders if (folder / generation_config.FILE).exists())
+        return read_generation(next(own, self.config_file.parent), self._fields)
+
+    @functools.cached_property
+    def _tensors(self) -> Tensors:
+        """Those of transformers' model in memory."""
+        assert self._fields is not None
+        if self.adapter and self.base:
+            return self.adapter.merged(self.base._tensors, self.family.inputs_first)
+        if self.hub_id:
+            hub.fetch_weights(self.hub_id, self.path)
+        file = self.file or self._fields.get("transformers_weights")
+        stored = huggingface.read_tensors(self.path, file)
+        if self.remembers:
+            stored = {name: tensor.remembered() for name, tensor in stored.items()}
+        return self.family.in_memory(self._fields, stored)
+
+    @functools.cached_property
+    def _trained_with(self) -> ModelSettings:
+        """What the config.gin that T5X leaves beside its checkpoints says of the model."""
+        files = [f / "config.gin" for f in self.folders if (f / "config.gin").exists()]
+        if self._fields is not None or not files:
+            return ModelSettings()
+        reader = GinReader()
+        reader.read_file(str(files[0]))
+        activation, sizes = None, dict[str, int]()
+        for binding in reader.bindings.values():
+            translate = t5x_bindings.translation_of(binding)
+            if translate and binding.parameter in UNRECORDED:
+                value = reader.resolved(binding.value, binding.place)
+                try:
+                    said = translate(value)
+                except ValueError as error:
+                    raise ZsgError(f"{binding.place}: {binding.name}: {error}.") from None
+                activation = said.get("activation", activation)
+                sizes |= said.get("sizes", {})
+        return ModelSettings(activation=activation, sizes=tuple(sizes.items()))
+
+    @property
+    def _declared_activation(self) -> str | None:
+        return self.settings.activation or self._trained_with.activation
 
     @functools.cached_property
     def _staged(self) -> staged.Description | None:
         return staged.read_description(self.path)
 
     def _as_declared(self, config: Config) -> Config:
-        for name, declared in self.settings.sizes:
+        for name, declared in (*self._trained_with.sizes, *self.settings.sizes):
             if getattr(config, name, None) != declared:
                 raise ZsgError(
                     f"The gin configuration says {name} = {declared}, "
                     f"but {self.settings.model} has {getattr(config, name, None)}."
                 )
-        activation: Any = self.settings.activation or config.activation
+        activation: Any = self._declared_activation or config.activation
         return dataclasses.replace(config, activation=activation)
 
 
-def find_models(settings: ModelSettings) -> list[ModelSource]:
-    """One model, or each step in a folder of checkpoints, the latest last."""
-    name = settings.model
-    path = as_path(name.removesuffix(".index"))
+def find_models(settings: ModelSettings, is_sweep: bool = False) -> list[ModelSource]:
+    """One model, or each step in a folder of checkpoints, the latest last. A folder with a final
+    model beside its steps stands for that model, except in a sweep."""
+
+    @functools.cache
+    def base_named(name: str) -> ModelSource:
+        base = _found(name, settings, is_sweep=False)[-1]
+        if _has_adapter(base) or not (base.path / huggingface.CONFIG).exists():
+            raise ZsgError(f"{name} is not a whole model in transformers' format.")
+        return dataclasses.replace(base, remembers=is_sweep)
+
+    def base_of(adapter: lora.Adapter) -> ModelSource:
+        name = settings.adapter_base or adapter.base_name
+        if not name:
+            raise ZsgError("The adapter names none.")
+        if absolute(name) == absolute(adapter.folder) and huggingface.weight_file(adapter.folder):
+            return ModelSource(settings, adapter.folder)
+        is_pinned = adapter.base_revision and not (settings.adapter_base or as_path(name).exists())
+        return base_named(f"{name}@{adapter.base_revision}" if is_pinned else name)
+
+    sources = [
+        _on_its_base(source, base_of) if _has_adapter(source) else source
+        for source in _found(settings.model, settings, is_sweep)
+    ]
+    if settings.adapter_base and not any(source.adapter for source in sources):
+        raise ZsgError(f"--adapter-base is given, but {settings.model} has no {lora.CONFIG}.")
+    return sources
+
+
+def _has_adapter(source: ModelSource) -> bool:
+    is_other_file = source.file and not source.file.startswith("adapter")
+    return source.path.is_dir() and lora.is_adapter(source.path) and not is_other_file
+
+
+def _on_its_base(
+    source: ModelSource, base_of: Callable[[lora.Adapter], ModelSource]
+) -> ModelSource:
+    adapter = lora.read_adapter(source.path, source.file)
+    whole = huggingface.weight_file(source.path)
+    if whole and not (source.settings.adapter_base or source.file):
+        raise ZsgError(
+            f"{source.name} holds both {whole.name} and an adapter ({lora.CONFIG}), and nothing "
+            f"says whether it is merged already. For the weights alone give --model {whole}, and "
+            f"for the adapter on them --adapter-base {whole}."
+        )
+    try:
+        return dataclasses.replace(source, adapter=adapter, base=base_of(adapter))
+    except ZsgError as error:
+        raise ZsgError(
+            f"Cannot find the base of the adapter {source.name}. {error} "
+            "Give the base with --adapter-base."
+        ) from error
+
+
+def _found(name: str, settings: ModelSettings, is_sweep: bool) -> list[ModelSource]:
+    path = as_path(MESH_ENDING.sub("", name))
     try:
         if (path.parent / f"{path.name}.index").exists():
             return [ModelSource(settings, path)]
+        if path.is_dir():
+            return _checkpoints_in(path, settings, is_sweep)
         if path.exists():
-            folder = path if path.is_dir() else path.parent
-            return [ModelSource(settings, found) for found in _checkpoints_in(folder)]
+            return _named_by_file(path, settings, is_sweep)
     except OSError as error:
         raise ZsgError(f"Cannot read {name}: {error}.") from error
     if not hub.is_hub_id(name):
@@ -174,17 +327,45 @@ def find_models(settings: ModelSettings) -> list[ModelSource]:
     return [ModelSource(settings, hub.fetch_description(name), name.partition("@")[0])]
 
 
-def _checkpoints_in(folder: Path) -> list[Path]:
+def _named_by_file(path: Path, settings: ModelSettings, is_sweep: bool) -> list[ModelSource]:
+    """A file of weights stands for itself, and one that describes a folder for the folder."""
+    folder = path.parent
+    is_described = (folder / huggingface.CONFIG).exists() or lora.is_adapter(folder)
+    if huggingface.is_weight_file(path) and is_described:
+        return [ModelSource(settings, folder, file=path.name)]
+    if huggingface.is_weight_file(path) and path.suffix != ".msgpack":
+        raise ZsgError(f"{path} has no {huggingface.CONFIG} beside it, to say what model it is.")
+    if path.name in ("checkpoint", "_METADATA") or path.suffix in (".json", ".gin", ".model"):
+        return _checkpoints_in(folder, settings, is_sweep)
+    if is_described and not STEP_NAME.fullmatch(path.name):
+        raise ZsgError(
+            f"{path} is in no format that can be read: {', '.join(huggingface.READERS)}."
+        )
+    return [ModelSource(settings, path)]
+
+
+def _checkpoints_in(folder: Path, settings: ModelSettings, is_sweep: bool) -> list[ModelSource]:
     names = {child.name for child in folder.iterdir()}
     matches = filter(None, map(STEP_NAME.fullmatch, names))
-    steps = {int(match[1]): folder / match[0].removesuffix(".index") for match in matches}
+    paths = {int(match[1]): folder / match[0].removesuffix(".index") for match in matches}
+    steps = [ModelSource(settings, paths[step]) for step in sorted(paths)]
     if staged.DESCRIPTION in names:
-        return [folder]
-    if "config.json" in names or (not steps and names & {"checkpoint", "state", "_METADATA"}):
-        return [folder]
+        return [ModelSource(settings, folder)]
     if not steps:
+        if names & {huggingface.CONFIG, lora.CONFIG, "checkpoint", "state", "_METADATA"}:
+            return [ModelSource(settings, folder)]
         raise ZsgError(
-            f"{folder} holds no checkpoint: no config.json (Hugging Face), checkpoint_<step> (T5X) "
-            "or model.ckpt-<step>.index (Mesh TensorFlow)."
+            f"{folder} holds no checkpoint: no config.json (Hugging Face), {lora.CONFIG} (LoRA), "
+            "checkpoint_<step> (T5X) or model.ckpt-<step>.index (Mesh TensorFlow)."
         )
-    return [steps[step] for step in sorted(steps)]
+    is_whole = huggingface.CONFIG in names and huggingface.weight_file(folder)
+    if not is_whole and lora.CONFIG not in names:
+        return steps
+    if not is_sweep:
+        return [ModelSource(settings, folder)]
+    # The final model is a step of its own only if training went on after the last one. With a best
+    # checkpoint, it may be a copy of that.
+    state = optional_json(folder / "trainer_state.json")
+    if state.get("global_step", 0) > max(paths) and not state.get("best_model_checkpoint"):
+        steps.append(ModelSource(settings, folder, final_step=state["global_step"]))
+    return steps

@@ -1,5 +1,6 @@
 """What tells one model from another."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -31,6 +32,15 @@ class T5Config:
     position_buckets: int = 32
     max_distance: int = 128
     norm_epsilon: float = 1e-6
+    # The decoder's first token.
+    start_id: int = 0
+    own_decoder_embedding: bool = False
+
+    @property
+    def token_axis(self) -> dict[str, int]:
+        """Tables of tokens are split like heads and MLP units, unless added rows prevent that."""
+        splits = self.vocabulary_size % math.gcd(self.heads, self.mlp_width) == 0
+        return {"vocabulary" if splits else "rows": self.vocabulary_size}
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,7 @@ class Gpt2Config:
     # After title training, the last three tokens mark the question, the text and the answer. Each
     # segment has a type embedding, and the answer a position table of its own.
     segmented: bool = False
+    tied_head: bool = True
 
     @property
     def head_size(self) -> int:

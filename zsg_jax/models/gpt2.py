@@ -113,6 +113,8 @@ class Gpt2(Computing):
         self.types = table(rows=3, width=config.width) if config.segmented else None
         self.layers = Layers(partial(Layer, config, dtype), config.layers, scanned)
         self.norm = Norm(config)
+        rows, width = config.vocabulary_size, config.width
+        self.head = None if config.tied_head else declare(dtype, rows=rows, width=width)
 
     def __call__(
         self,
@@ -131,4 +133,5 @@ class Gpt2(Computing):
         return self.norm(x), caches
 
     def logits(self, x: Float[Array, "b q d"]) -> Float[Array, "b q v"]:
-        return self.arithmetic.product("bqd,vd->bqv", x, self.embedding[...])
+        head = self.embedding if self.head is None else self.head
+        return self.arithmetic.product("bqd,vd->bqv", x, head[...])

@@ -198,12 +198,14 @@ class T5(Computing):
     """Built without values: `zsg_jax.models.weights.with_values` supplies them."""
 
     def __init__(self, config: T5Config, dtype: DTypeLike, scanned: bool):
-        width, vocabulary = config.width, config.vocabulary_size
+        width, tokens = config.width, config.token_axis
         self.config = config
-        self.embedding = declare(dtype, vocabulary=vocabulary, width=width)
+        self.embedding = declare(dtype, **tokens, width=width)
+        own = config.own_decoder_embedding
+        self.decoder_embedding = declare(dtype, **tokens, width=width) if own else None
         self.encoder = Stack(config, dtype, scanned, decoder=False)
         self.decoder = Stack(config, dtype, scanned, decoder=True)
-        self.head = None if config.tied_head else declare(dtype, width=width, vocabulary=vocabulary)
+        self.head = None if config.tied_head else declare(dtype, width=width, **tokens)
 
     @property
     def memory_dtype(self) -> jnp.dtype:
@@ -230,7 +232,8 @@ class T5(Computing):
         or, with caches, their places."""
         buckets = self._buckets(offsets, bidirectional=False)
         encoded = memory, Mask(memory_visible)
-        return self.decoder(self._embed(tokens), buckets, visible, encoded, caches)
+        embedded = self._embed(tokens, self.decoder_embedding)
+        return self.decoder(embedded, buckets, visible, encoded, caches)
 
     def logits(self, x: Float[Array, "b q d"]) -> Float[Array, "b q v"]:
         if self.config.scale_outputs:
@@ -239,8 +242,10 @@ class T5(Computing):
             return self.arithmetic.product("bqd,vd->bqv", x, self.embedding[...])
         return self.arithmetic.product("bqd,dv->bqv", x, self.head[...])
 
-    def _embed(self, tokens: Int[Array, "b q"]) -> Float[Array, "b q d"]:
-        return self.embedding[...][tokens].astype(jnp.float32)
+    def _embed(
+        self, tokens: Int[Array, "b q"], table: nnx.Param | None = None
+    ) -> Float[Array, "b q d"]:
+        return (self.embedding if table is None else table)[...][tokens].astype(jnp.float32)
 
     def _buckets(self, offsets: Int[Array, "b q n"], *, bidirectional: bool) -> Int[Array, "b q n"]:
         reach = self.config.max_distance

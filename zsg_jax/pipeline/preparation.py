@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+from zsg_jax.checkpoints.generation_config import Generation
 from zsg_jax.checkpoints.vocabulary import NoVocabularyError, Vocabulary
 from zsg_jax.errors import ZsgError, at_place
 from zsg_jax.models.config import Gpt2Config
@@ -42,6 +43,7 @@ class PromptFormat(abc.ABC):
     ends_options = True
     # None until it is decided. Until then no end token is added.
     end_token: EndToken | None = None
+    generation = Generation()
 
     def __init__(self, vocabulary: Vocabulary, settings: ModelSettings):
         self.vocabulary = vocabulary
@@ -137,13 +139,14 @@ class PromptFormat(abc.ABC):
         return tokens
 
     def _tokenised_input(self, prompt: Prompt) -> Tokens:
-        return self._encoded(prompt.input, "the input")
+        return self.vocabulary.start_ids + self._encoded(prompt.input, "the input")
 
     def _tokenised_options(self, options: tuple[str, ...]) -> tuple[Tokens, ...]:
         return tuple(map(self._option, options))
 
     def _tokenised_option(self, text: str) -> Tokens:
-        tokens = self._encoded(self.option_prefix + text, "an option")
+        prefix = "" if text[:1].isspace() else self.option_prefix
+        tokens = self._encoded(prefix + text, "an option")
         return (*tokens, self.end_id) if self.ends_options else tokens
 
     def _encoded(self, text: str, name: str) -> Tokens:
@@ -155,7 +158,8 @@ class PromptFormat(abc.ABC):
 class T5Format(PromptFormat):
     """T0's: an input loses its end, but keeps an end token. An option may lose its end token."""
 
-    end_id = 1
+    def _tokenised_option(self, text: str) -> Tokens:
+        return self.vocabulary.start_ids + super()._tokenised_option(text)
 
     def input_room(self, longest_option: int) -> int:
         return self.max_input - 1 if self.end_token and self.end_token.is_added else self.max_input
@@ -186,10 +190,11 @@ class CausalFormat(PromptFormat):
         return super().answer(generated).partition("\n")[0].strip()
 
     def _tokenised_input(self, prompt: Prompt) -> Tokens:
-        return self._encoded(prompt.input.rstrip(), "the input")
+        return self.vocabulary.start_ids + self._encoded(prompt.input.rstrip(), "the input")
 
     def _cut_input(self, tokens: Tokens, room: int) -> Tokens:
-        return tokens[-room:]
+        start = self.vocabulary.start_ids[: room - 1]
+        return start + tokens[len(start) - room :]
 
 
 class TitleFormat(CausalFormat):

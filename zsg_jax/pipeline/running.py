@@ -1,6 +1,7 @@
 """From prepared prompts to `Scored`, by one of three methods, saving as it goes."""
 
 import dataclasses
+import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -67,9 +68,13 @@ class Generate:
     new_tokens: int
 
     def results(self, scorer: "Scorer", requests: Iterable[Request], hooks: Hooks) -> Iterator[Any]:
+        if refusal := scorer.format.generation.refusal:
+            raise ZsgError(refusal)
         return scorer.engine.generate(requests, self.new_tokens, scorer.format.end_id, hooks)
 
     def scored(self, scorer: "Scorer", seen: _Seen, results: list[Any]) -> Scored:
+        stop_ids = scorer.format.generation.stop_ids
+        results = [list(itertools.takewhile(lambda t: t not in stop_ids, ids)) for ids in results]
         scored = Scored(seen.prompt, None, generated=results, cut=seen.cut)
         if seen.prompt.requests:  # Their source reads the tokens itself.
             return scored
@@ -140,7 +145,7 @@ def run(
 def scores_key(scorer: "Scorer", method: Method) -> str:
     """Stands for all that decides a request's result, apart from its tokens."""
     model = scorer.engine.model
-    numbers = dataclasses.asdict(model.config), scorer.dtype, repr(method)
+    numbers = dataclasses.asdict(model.config), scorer.dtype, repr(method), scorer.format.end_id
     return fingerprint(SCORING_VERSION, scorer.weights_fingerprint(), numbers)
 
 

@@ -116,6 +116,8 @@ class ModelSummary:
     weights_fingerprint: str
     vocabulary_fingerprint: str | None
     config: dict[str, object]
+    # Under a LoRA adapter, named like `source`.
+    adapter_base: str | None = None
 
 
 @dataclass

@@ -28,7 +28,7 @@ from zsg_jax.scoring.on_device import (
     jit_step,
     replicated,
 )
-from zsg_jax.scoring.option_tree import START_TOKEN, Answer
+from zsg_jax.scoring.option_tree import Answer
 from zsg_jax.scoring.packing import Capacity
 
 
@@ -66,6 +66,7 @@ def decode(
     inputs = jax.vmap(lambda shard, at: shard[at])(memory, places.reshape(memory.shape[0], -1))
     inputs = by_shard(inputs.reshape(*places.shape, -1), mesh)
 
+    tokens = jnp.where(depths == 0, model.config.start_id, tokens)
     offsets = depths[:, None, :] - depths[:, :, None]
     is_own_input = segments[:, :, None] == memory_segments[:, None, :]
     hidden, _ = model.decode(tokens, offsets, ancestors(descendants), inputs, is_own_input)
@@ -94,7 +95,7 @@ def generate(
     caches = model.decoder.layers.empty_caches(
         (rows, config.heads, most, config.head_size), memory.dtype
     )
-    first = next_logits(jnp.full(rows, START_TOKEN), caches)
+    first = next_logits(jnp.full(rows, config.start_id), caches)
     return replicated(greedy(next_logits, *first, is_real.any(axis=1), most, end_id), mesh)
 
 

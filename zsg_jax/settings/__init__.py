@@ -21,8 +21,11 @@ class ModelSettings(Settings):
     model: str = setting(
         "google/flan-t5-base", values.text, "M", "a hub id (or id@revision), folder or gs:// path"
     )
+    adapter_base: str | None = setting(
+        None, values.text, "M", "the model under a LoRA adapter (default: the one that it names)"
+    )
     vocabulary: str | None = setting(
-        None, values.text, "FILE", "a SentencePiece model, or 'bytes' (default: the checkpoint's)"
+        None, values.text, "FILE", "a tokenizer's file, or 'bytes' (default: the checkpoint's)"
     )
     dtype: str = setting(
         "auto",
@@ -97,7 +100,7 @@ class RunSettings(Settings):
         "latest",
         values.one_of("latest", "all", "specific"),
         "latest|all|specific",
-        "which of a folder of T5X checkpoints to evaluate",
+        "which of a folder of checkpoints to evaluate",
     )
     method: str = setting(
         "rank",

@@ -19,6 +19,15 @@ def _size(name: str) -> Translation:
     return lambda value: {"sizes": {name: value}}
 
 
+def _only(supported: object) -> Translation:
+    def check(value: Any) -> dict[str, Any]:
+        if value != supported:
+            raise ValueError(f"only {supported} is supported")
+        return {}
+
+    return check
+
+
 def _lengths(lengths: Any) -> dict[str, Any]:
     if not isinstance(lengths, dict) or not lengths.keys() <= {"inputs", "targets"}:
         raise ValueError("it must look like {'inputs': 1024, 'targets': 256}")
@@ -74,6 +83,11 @@ PARAMETERS: dict[str, Translation] = {
     "T5Config.num_decoder_layers": _size("decoder_layers"),
     "T5Config.logits_via_embedding": _size("tied_head"),
     "T5Config.mlp_activations": _activations,
+    # Flaxformer's.
+    "MlpBlock.activations": _activations,
+    "RelativePositionBiases.max_distance": _size("max_distance"),
+    "MultiHeadDotProductAttention.rescale_logits": _only(False),
+    "T5LayerNorm.epsilon": _only(1e-6),
 }
 
 

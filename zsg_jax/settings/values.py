@@ -130,6 +130,7 @@ def mesh(value: object) -> str:
 
 SIZES = (
     "vocabulary_size width heads head_size mlp_width encoder_layers decoder_layers gated tied_head"
+    " max_distance"
 )
 
 

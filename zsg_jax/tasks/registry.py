@@ -47,7 +47,7 @@ class BoundVocabulary(seqio.Vocabulary):
 
     @property
     def eos_id(self) -> int:
-        return 1
+        return int(_bound().eos_id) if BOUND.vocabulary else 1
 
     @property
     def unk_id(self) -> int:

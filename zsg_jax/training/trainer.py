@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from zsg_jax.checkpoints import trained
-from zsg_jax.checkpoints.vocabulary import BytePairs
+from zsg_jax.checkpoints.vocabulary import TokenizerJson
 from zsg_jax.errors import ZsgError
 from zsg_jax.loading.load import load
 from zsg_jax.loading.source import find_models
@@ -70,6 +70,8 @@ class Trainer:
                 raise ZsgError(f"Title training starts from a stock GPT-2, not {settings.model}.")
         # With a block for each layer on any device, a checkpoint resumes on any other.
         self.stock = load(source, scanned=False)
+        if not self.stock.engine.model.config.tied_head:
+            raise ZsgError(f"{settings.model} has a head of its own. Training needs a tied one.")
         self.mesh, self.capacity = self.stock.engine.mesh, self.stock.engine.capacity
         self.config, self.weights = steps.segmented(self.stock.engine.model)
         self.format = TitleFormat(source.vocabulary, stock, self.config)
@@ -125,9 +127,9 @@ class Trainer:
     def _begin(self) -> LogLine:
         """Describes the model in its folder, and measures the stock model in its own format."""
         vocabulary = self.format.vocabulary
-        assert isinstance(vocabulary, BytePairs)
+        assert isinstance(vocabulary, TokenizerJson)
         if cluster.is_leader():
-            trained.write_description(self.folder, self.config, vocabulary.definition, self.recipe)
+            trained.write_description(self.folder, self.config, vocabulary, self.recipe)
 
         def with_text_cut(prompt: Prompt) -> Prompt:
             question, text = split_prompt(prompt.input, prompt.options)
