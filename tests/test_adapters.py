@@ -157,3 +157,12 @@ def test_a_sweep_reads_its_base_once(adapter, tmp_path, task_file, monkeypatch):
     assert len(of_base) == len(set(of_base)) > 0
     steps = (json.loads(file.read_text()) for file in tmp_path.glob("run/results.step_*.json"))
     assert len({step["model"]["weights_fingerprint"] for step in steps}) == 3
+
+
+def test_an_adapter_and_its_base_from_the_hub_and_staged(adapter, tmp_path, task_file, web, zsg):
+    edit(adapter, base_model_name_or_path="someone/base")
+    web.add_model("someone/base", tmp_path / "base")
+    web.add_model("someone/adapter", adapter)
+    assert_scores("someone/adapter")
+    zsg("stage", "--model", "someone/adapter", "--tasks", task_file, "--out", "copy")
+    assert_scores(tmp_path / "copy/model")

@@ -43,7 +43,7 @@ def test_a_failure_is_tried_again_and_then_reported_as_itself(web, t5_folder, fi
     web.fail(f"/{file}$", fault, times=7)
     with pytest.raises(ZsgError, match=f"did not supply it .*{cause}"):
         fetched()
-    assert len(web.asked(f"/{file}$")) == 5 and not web.asked("tokenizer.json|pytorch_model")
+    assert len(web.asked(f"/{file}$")) == 5 and not web.asked("vocab.json|pytorch_model")
     assert fetched() == [WHOLE]
 
 
@@ -52,7 +52,7 @@ def test_a_refusal_is_not_tried_again(web, status):
     web.fail("", status)
     with pytest.raises(ZsgError, match=f"HTTP {status}.*hf auth login"):
         fetched()
-    assert len(web.asked("config.json")) == 1
+    assert len(web.asked("/config.json")) == 1
 
 
 def test_a_server_that_asks_for_a_wait_gets_it(web, t5_folder, monkeypatch):

@@ -184,7 +184,10 @@ def test_a_t5x_command_sweeps_a_users_tasks(
     assert lines[1]["lowest"] == pytest.approx(min(*soup, *bus, cat[0], dog[0]), abs=1e-4)
     right = np.mean([soup[0] > soup[1], bus[1] > bus[0], cat[0] > dog[0]])
     assert results_of(tmp_path)["datasets"]["ranked"]["median"] == pytest.approx(right)
-    letters = np.dot(list(map(len, scorer.generate(texts, 4))), [2, 2, 1, 1])
+    # The task's own vocabulary decodes, and it has no sentinels.
+    decode = seqio.SentencePieceVocabulary(str(t5_folder / "spiece.model")).decode
+    written = scorer.generate_ids([[*scorer.format.vocabulary.encode(t), 1] for t in texts], 4)
+    letters = np.dot([len(decode(ids)) for ids in written], [2, 2, 1, 1])
     assert read_lines(tmp_path / "inference_eval/written-metrics.jsonl")[1] == {
         "step": 2000,
         "letters": letters,
