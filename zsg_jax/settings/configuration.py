@@ -55,6 +55,7 @@ class Configuration:
         for text in bindings:
             reader.read_binding(text)
         self._bind_all(reader)
+        self.gin_files = reader.files
 
         if "model" in given and "model" in self._values:
             self._values.pop("sizes", None)  # They were those of the model that gin named.

@@ -48,6 +48,18 @@ class Binding(NamedTuple):
         )
 
 
+class GinFile(NamedTuple):
+    """A file that was read. A launcher sends those along that do not come with zsg."""
+
+    name: str
+    path: Path
+    includer: Path | None
+
+    @property
+    def is_shipped(self) -> bool:
+        return not os.path.isabs(self.name) and Path(self.path).is_relative_to(SHIPPED)
+
+
 @dataclass
 class GinReader:
     search_paths: Sequence[str] = ()
@@ -55,6 +67,7 @@ class GinReader:
     bindings: dict[str, Binding] = field(default_factory=dict)
     used_macros: set[str] = field(default_factory=set)
     absent_t5x_files: list[str] = field(default_factory=list)
+    files: list[GinFile] = field(default_factory=list)
 
     def read_file(self, name: str, includers: tuple[Path, ...] = ()) -> None:
         folders: list[str | Path] = [
@@ -74,6 +87,7 @@ class GinReader:
         elif path in includers or len(includers) > MAX_NESTING:
             raise ZsgError(f"{path} includes itself.")
         else:
+            self.files.append(GinFile(name, path, includers[-1] if includers else None))
             self._read("".join(read_lines(path)), (*includers, path))
 
     def read_binding(self, text: str) -> None:
