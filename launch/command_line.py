@@ -1,26 +1,54 @@
 """What the launchers share: reading their own command line, and running or printing others."""
 
 import argparse
+import contextlib
+import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
+import tempfile
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 DISTRIBUTED_COMMANDS = ("eval", "score", "train")
 ADDRESS_FLAGS = ("--coordinator-address", "--process-count", "--process-index")
+# What shared code reads for an option that a launcher or an action does not have.
+UNLESS_OFFERED: dict[str, object] = {
+    "action": "run",
+    "env": (),
+    "send": (),
+    "pip": (),
+    "on_workers": (),
+    "no_check": False,
+    "internal_ip": False,
+}
+TICK_SECONDS = 0.05
+QUESTION_SECONDS = 120
 WHERE_TO_FIND = {
     "gcloud": "Install the Google Cloud CLI",
     "kubectl": "Install it and connect it to the cluster",
     "sbatch": "Run this on the cluster's login node",
+    "ssh-add": "Install OpenSSH",
 }
 
 
 class LaunchError(Exception):
     """A mistake that the user can put right, in one line."""
+
+
+class Answer(NamedTuple):
+    status: int
+    output: str
+    errors: str
+
+    @property
+    def cause(self) -> str:
+        return self.errors.strip()[-500:] or f"It ended with status {self.status}."
 
 
 class Parser(argparse.ArgumentParser):
@@ -35,6 +63,27 @@ def add_dry_run(parser: argparse.ArgumentParser) -> None:
 def add_environment(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--env", action="append", default=[], type=variable, metavar="NAME=VALUE", help="for zsg"
+    )
+
+
+def add_no_check(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--no-check", action="store_true", help="pass zsg's arguments on unread")
+
+
+def add_send(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--send", action="append", default=[], metavar="PATH", help="a further file or folder"
+    )
+
+
+def add_on_workers(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--on-workers",
+        action="append",
+        default=[],
+        type=matching(r"[/~].*|\w[\w.-]*", "an absolute path or a package's name"),
+        metavar="FOLDER|PACKAGE",
+        help="which the workers have, such as a mounted disk",
     )
 
 
@@ -56,6 +105,12 @@ def whole_number(minimum: int) -> Callable[[str], int]:
     return check
 
 
+def duration(text: str) -> int:
+    """In seconds."""
+    matching(r"[1-9]\d{0,5}[smhd]", "a time such as 90m, 6h or 2d")(text)
+    return int(text[:-1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[text[-1]]
+
+
 def variable(text: str) -> tuple[str, str]:
     name, _, value = matching(r"[A-Za-z_]\w*=.*", "NAME=VALUE")(text).partition("=")
     return name, value
@@ -68,10 +123,11 @@ def parse(parser: Parser) -> argparse.Namespace:
     """The launcher's options, with what follows `--` as `zsg_arguments`."""
     own, zsg_arguments = _split(sys.argv[1:])
     options, unknown = parser.parse_known_args(own)
+    options = argparse.Namespace(**UNLESS_OFFERED | vars(options))
     if unknown:
         raise LaunchError(f"Unknown argument {unknown[0]!r}. zsg's own arguments go after `--`.")
     options.zsg_arguments = zsg_arguments[1:]
-    if getattr(options, "action", "run") == "run":
+    if options.action in ("run", "job"):
         _check_zsg_arguments(options.zsg_arguments)
     elif options.zsg_arguments:
         raise LaunchError(f"`{options.action}` takes nothing after `--`.")
@@ -106,13 +162,6 @@ def explicit_cluster(address: str, count: int, index: int | str) -> list[str]:
     return [f"{flag}={value}" for flag, value in zip(ADDRESS_FLAGS, values, strict=True)]
 
 
-def warn_unless_in_bucket(zsg_arguments: Sequence[str]) -> None:
-    """Only a warning, since a gin file may name the folder, or a disk may be shared."""
-    joined = [f"{a}={b}" for a, b in zip(zsg_arguments, [*zsg_arguments[1:], ""], strict=True)]
-    if not any(argument.startswith("--out=gs://") for argument in joined):
-        say("There is no `--out gs://...`. What is written to a worker's disk is lost with it.")
-
-
 def call(command: Sequence[str], dry_run: bool, stdin: str | None = None) -> int:
     """Returns the exit status. No local shell is involved."""
     if dry_run:
@@ -120,20 +169,57 @@ def call(command: Sequence[str], dry_run: bool, stdin: str | None = None) -> int
         if stdin is not None:
             print(stdin)
         return 0
-    _require(command[0])
+    require(command[0])
     content = None if stdin is None else stdin.encode(errors="surrogateescape")
     return shell_status(subprocess.run(command, input=content).returncode)
 
 
 def output_of(command: Sequence[str]) -> str:
-    _require(command[0])
+    require(command[0])
     result = subprocess.run(command, stdout=subprocess.PIPE, text=True)
     if result.returncode:
         raise LaunchError(f"`{shlex.join(command)}` failed with status {result.returncode}.")
     return result.stdout.strip()
 
 
-def _require(program: str) -> None:
+def execute(command: Sequence[str], must_end: Callable[[], bool], *, shown: bool) -> Answer:
+    """Runs a command until it ends or `must_end` says so, or raises.
+
+    In its own session it gets neither Ctrl-C nor a hang-up. Unless `shown`, it writes to files,
+    and so also survives the loss of the terminal.
+    """
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=None if shown else output,
+            stderr=None if shown else errors,
+            start_new_session=True,
+        )
+        try:
+            while process.poll() is None and not must_end():
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(TICK_SECONDS)
+        finally:
+            if process.poll() is None:
+                signal_groups([process], signal.SIGKILL)
+        status = shell_status(process.wait())
+        output.seek(0)
+        errors.seek(0)
+        return Answer(status, *(file.read().decode(errors="replace") for file in (output, errors)))
+
+
+def ask(
+    command: Sequence[str],
+    seconds: float = QUESTION_SECONDS,
+    give_up: Callable[[], bool] = lambda: False,
+) -> Answer:
+    """Runs a command quietly, for `seconds` at most."""
+    end = time.monotonic() + seconds
+    return execute(command, lambda: give_up() or time.monotonic() > end, shown=False)
+
+
+def require(program: str) -> None:
     if shutil.which(program) is None:
         raise LaunchError(f"{program} is not on PATH. {WHERE_TO_FIND[program]}, or use --dry-run.")
 
@@ -143,8 +229,31 @@ def shell_status(return_code: int) -> int:
     return return_code if return_code >= 0 else 128 - return_code
 
 
+def record_signals() -> list[int]:
+    """A list that grows as signals come. An exception could strike between a start and its
+    record, and lose that process."""
+    received: list[int] = []
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
+        signal.signal(number, lambda caught, _: received.append(caught))
+    return received
+
+
+def signal_groups(processes: Sequence[subprocess.Popen[bytes]], number: int) -> None:
+    for process in processes:
+        # For a group that has ended, macOS can raise the second.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, number)
+
+
 def say(message: str) -> None:
-    print(f"{Path(sys.argv[0]).name}: {' '.join(message.splitlines())}", file=sys.stderr)
+    line = f"{Path(sys.argv[0]).name}: {' '.join(message.splitlines())}\n"
+    # After a hang-up there is no terminal, and a slice has still to be deleted. What stayed in
+    # sys.stderr's buffer would change the exit status.
+    with contextlib.suppress(OSError):
+        os.write(sys.stderr.fileno(), line.encode(errors="backslashreplace"))
 
 
 def exit_with(main: Callable[[], int]) -> NoReturn:

@@ -1,7 +1,6 @@
 """Runs zsg as several processes on this machine, joined over loopback."""
 
 import argparse
-import contextlib
 import ctypes
 import importlib.util
 import os
@@ -14,6 +13,7 @@ import time
 from collections.abc import Sequence
 
 import command_line
+import zsg_check
 from command_line import LaunchError, whole_number
 
 POLL_SECONDS = 0.05
@@ -35,6 +35,7 @@ def make_parser() -> command_line.Parser:
         metavar="SECONDS",
         help="for a process to save and stop before it is killed (default: 30)",
     )
+    command_line.add_no_check(parser)
     command_line.add_dry_run(parser)
     return parser
 
@@ -65,18 +66,6 @@ def die_with_launcher() -> None:
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL))
 
 
-def record_signals() -> list[int]:
-    """A list that grows as signals come. An exception could strike between a start and its
-    record, and lose that process."""
-    received: list[int] = []
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
-        numbers.append(signal.SIGHUP)
-    for number in numbers:
-        signal.signal(number, lambda caught, _: received.append(caught))
-    return received
-
-
 def wait_for_end(processes: Sequence[subprocess.Popen[bytes]], signals: Sequence[int]) -> int:
     """Until all succeed, one fails or a signal comes. Returns the status to exit with."""
     while not signals:
@@ -95,26 +84,20 @@ def wait_for_end(processes: Sequence[subprocess.Popen[bytes]], signals: Sequence
 
 def stop(processes: Sequence[subprocess.Popen[bytes]], grace: int, signals: Sequence[int]) -> None:
     """zsg saves on SIGTERM. A second Ctrl-C cuts the wait short."""
-    signal_groups(processes, signal.SIGTERM)
+    command_line.signal_groups(processes, signal.SIGTERM)
     deadline = time.monotonic() + grace
     while time.monotonic() < deadline and len(signals) < 2:
         if all(process.poll() is not None for process in processes):
             break
         time.sleep(POLL_SECONDS)
-    signal_groups(processes, signal.SIGKILL)
+    command_line.signal_groups(processes, signal.SIGKILL)
     for process in processes:
         process.wait()
 
 
-def signal_groups(processes: Sequence[subprocess.Popen[bytes]], number: int) -> None:
-    for process in processes:
-        # For a group that has ended, macOS can raise the second.
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, number)
-
-
 def main() -> int:
     options = command_line.parse(make_parser())
+    zsg_check.check(options, shared_disk=True)
     address = free_address()
     plans = [
         (device_variables(options, index), zsg_command(options, address, index))
@@ -126,7 +109,7 @@ def main() -> int:
         return 0
     if importlib.util.find_spec("zsg_jax") is None:
         raise LaunchError(f"zsg-jax is not installed for {sys.executable}. Use its environment.")
-    signals = record_signals()
+    signals = command_line.record_signals()
     processes: list[subprocess.Popen[bytes]] = []
     try:
         for variables, command in plans:

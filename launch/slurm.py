@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import command_line
+import zsg_check
 from command_line import LaunchError, matching, whole_number
 
 # JAX takes the GPU whose number is SLURM_LOCALID, so each task has to see all of its node's.
@@ -39,6 +40,8 @@ def make_parser() -> command_line.Parser:
     )
     add("--zsg", metavar="PATH", help="as the nodes see it (default: beside Python, or on PATH)")
     command_line.add_environment(parser)
+    command_line.add_on_workers(parser)
+    command_line.add_no_check(parser)
     command_line.add_dry_run(parser)
     return parser
 
@@ -95,7 +98,9 @@ def batch_script(options: argparse.Namespace) -> str:
 
 def main() -> int:
     options = command_line.parse(make_parser())
-    return command_line.call(sbatch_command(options), options.dry_run, batch_script(options))
+    command, script = sbatch_command(options), batch_script(options)
+    zsg_check.check(options, shared_disk=True)
+    return command_line.call(command, options.dry_run, script)
 
 
 if __name__ == "__main__":

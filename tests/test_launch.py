@@ -7,11 +7,10 @@ import shutil
 import signal
 import sys
 import tarfile
-import time
 from pathlib import Path
 
 import pytest
-from fake_cluster import Machine
+from fake_cluster import Machine, eventually
 
 AWKWARD = [
     "two words",
@@ -23,7 +22,9 @@ AWKWARD = [
     "",
 ]
 NASTY = " ".join(AWKWARD)
-EVAL = ["--", "eval", "--out", "gs://b/r"]
+# These tests are about what happens after the check of zsg's arguments.
+UNCHECKED = ["--no-check", "--"]
+EVAL = [*UNCHECKED, "eval", "--out", "gs://b/r"]
 POD = ["pod", "--zone", "z"]
 JOBSET = ["run", "cb", "--image", "zsg:1", "--accelerator", "v6e", "--topology", "4x4"]
 
@@ -42,13 +43,6 @@ def worker(machine):
     (machine.home / ".zsg-launch/venv/bin").mkdir(parents=True)
     shutil.copy(machine.bin / "zsg", machine.home / ".zsg-launch/venv/bin")
     return machine
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 20
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return condition()
 
 
 def is_alive(pid):
@@ -86,8 +80,10 @@ def test_a_dry_run_prints_and_calls_nothing(machine, arguments, shown):
         (["local", "--processes", "2", *EVAL, "--process_index=1"], "Leave out --process_index"),
         (["local", "--processes", "2", "--gpus", "--cpu-devices", "1", *EVAL], "not allowed"),
         (["tpu", "delete", "a\nb", "--zone", "z"], "lower-case"),
-        (["tpu", "delete", *POD, *EVAL], "takes nothing"),
+        (["tpu", "delete", *POD, "--", "eval"], "takes nothing"),
         (["tpu", "create", *POD, "--type", "v9-8"], "Give --runtime"),
+        (["tpu", "run", *POD, "--", "eval"], "needs zsg-jax"),
+        (["tpu", "run", *POD, "--send", "nothing", *EVAL], "--send is nothing"),
         (["tpu", "install", *POD, "--git", "nowhere"], "URL"),
         (["tpu", "run", *POD, "--env", "A;B=1", *EVAL], "NAME=VALUE"),
         (["gke", *JOBSET, "--topology", "2x2x2", *EVAL], "2 axes"),
@@ -120,7 +116,7 @@ def test_a_missing_program_is_named(machine, program, arguments):
 
 def test_tpu_create_queues_and_checks_the_request(machine):
     flags = ["--type", "v5e-16", "--spot", "--project", "p"]
-    machine.launch("tpu", "create", *POD, *flags, queued_resources="pod2\tFAILED\npod\tACTIVE")
+    machine.launch("tpu", "create", *POD, *flags, queued_resources="pod2\tFAILED")
     assert machine.commands("gcloud") == [
         "compute tpus queued-resources create pod --node-id=pod "
         "--runtime-version=v2-alpha-tpuv5-lite --accelerator-type=v5litepod-16 --spot "
@@ -128,7 +124,8 @@ def test_tpu_create_queues_and_checks_the_request(machine):
         "compute tpus queued-resources list --format=value(name.basename(),state.state) "
         "--zone=z --project=p",
     ]
-    failed = machine.launch("tpu", "create", *POD, *flags, queued_resources="pod\tFAILED", status=2)
+    event = json.dumps({"create": ["works", "FAILED"]})
+    failed = machine.launch("tpu", "create", "pod3", *POD[1:], *flags, EVENTS=event, status=2)
     assert "FAILED" in failed.stderr
 
 
@@ -218,9 +215,8 @@ def test_tpu_stop_ends_the_run(worker):
 
 @needs_linux
 def test_tpu_says_what_is_missing(machine):
-    errors = machine.launch("tpu", "run", *POD, "--", "eval", "--out", "here", status=1).stderr
+    errors = machine.launch("tpu", "run", *POD, *EVAL, status=1).stderr
     assert "Run install first" in errors
-    assert "no `--out gs://...`" in errors
     assert "nothing has run" in machine.launch("tpu", "logs", *POD, status=1).stderr
     assert "no slice or request" in machine.launch("tpu", "status", *POD, status=2).stderr
 
@@ -272,7 +268,38 @@ def test_gke_counts_hosts(machine, flags, hosts, chips):
     _, job = submitted_job(machine)
     [container] = job["template"]["spec"]["containers"]
     assert job["parallelism"] == hosts
-    assert container["resources"] == {"limits": {"google.com/tpu": chips}}
+    assert container["resources"]["limits"] == {"google.com/tpu": chips}
+
+
+@pytest.mark.parametrize(
+    ("flags", "storage_class", "size"),
+    [
+        ("", "dynamic-rwo", "100Gi"),
+        ("--accelerator v5e", "standard-rwo", "100Gi"),
+        ("--disk 300 --storage-class fast", "fast", "300Gi"),
+    ],
+)
+def test_gke_downloads_go_to_a_disk_of_the_pod(machine, flags, storage_class, size):
+    machine.launch("gke", *JOBSET, *flags.split(), *EVAL)
+    pod = submitted_job(machine)[1]["template"]["spec"]
+    [volume], [container] = pod["volumes"], pod["containers"]
+    assert volume["ephemeral"]["volumeClaimTemplate"]["spec"] == {
+        "accessModes": ["ReadWriteOnce"],
+        "storageClassName": storage_class,
+        "resources": {"requests": {"storage": size}},
+    }
+    assert container["volumeMounts"] == [{"name": volume["name"], "mountPath": "/scratch"}]
+    assert container["env"] == [
+        {"name": "XDG_CACHE_HOME", "value": "/scratch"},
+        {"name": "TMPDIR", "value": "/scratch"},
+    ]
+    assert container["resources"]["requests"] == {"ephemeral-storage": "8Gi"}
+
+
+def test_gke_without_a_disk(machine):
+    machine.launch("gke", *JOBSET, "--disk", "0", *EVAL)
+    pod = submitted_job(machine)[1]["template"]["spec"]
+    assert pod["volumes"] == pod["containers"][0]["env"] == []
 
 
 def test_gke_values_survive_the_expansion_of_variables(machine):
@@ -280,7 +307,7 @@ def test_gke_values_survive_the_expansion_of_variables(machine):
         known = {"$$": "$", "$(HOME)": "/root", "$(JOB_COMPLETION_INDEX)": "2"}
         return re.sub(r"\$\$|\$\([^)]*\)", lambda match: known.get(match[0], match[0]), text)
 
-    machine.launch("gke", *JOBSET, "--env", f"NOTE={NASTY}", "--", "eval", *AWKWARD)
+    machine.launch("gke", *JOBSET, "--env", f"NOTE={NASTY}", *UNCHECKED, "eval", *AWKWARD)
     [container] = submitted_job(machine)[1]["template"]["spec"]["containers"]
     assert [expanded(argument) for argument in container["args"]] == [
         "eval",
@@ -289,7 +316,7 @@ def test_gke_values_survive_the_expansion_of_variables(machine):
         "--process-count=4",
         "--process-index=2",
     ]
-    assert expanded(container["env"][0]["value"]) == NASTY
+    assert expanded(container["env"][-1]["value"]) == NASTY
 
 
 def test_gke_logs_status_and_delete(machine):
@@ -301,6 +328,7 @@ def test_gke_logs_status_and_delete(machine):
         "get jobset cb",
         f"get pods {pods}",
         "delete jobset cb",
+        "delete configmap --selector=zsg-files-of=cb",
     ]
 
 
@@ -308,7 +336,7 @@ def test_slurm_passes_values_intact(machine):
     zsg = shutil.copy(machine.bin / "zsg", machine.home / "my $(zsg)")
     flags = ["--nodes", "2", "--gpus-per-node", "8", "--time", "1:30:00", "--sbatch=--mem=9G"]
     values = ["--job-name", NASTY, "--env", f"NOTE={NASTY}", "--zsg", zsg]
-    machine.launch("slurm", *flags, *values, "--", "eval", *AWKWARD)
+    machine.launch("slurm", *flags, *values, *UNCHECKED, "eval", *AWKWARD)
     sbatch, srun, call = machine.calls()
     assert sbatch["arguments"] == [
         f"--job-name={NASTY}",
@@ -323,14 +351,16 @@ def test_slurm_passes_values_intact(machine):
 
 
 def test_slurm_on_cpus_with_a_second_separator(machine):
-    machine.launch("slurm", "--gpus-per-node", "0", "--zsg", "bin/zsg", "--", "score", "--", "-f")
+    machine.launch(
+        "slurm", "--gpus-per-node", "0", "--zsg", "bin/zsg", *UNCHECKED, "score", "--", "-f"
+    )
     assert "--nodes=1 --ntasks-per-node=1 --cpus-per-task=4" in machine.commands("sbatch")[0]
     assert machine.commands("zsg") == ["score --distributed -- -f"]
 
 
 def test_local_gives_every_process_one_address_and_its_own_index(machine):
     flags = ["--processes", "2", "--cpu-devices", "3"]
-    machine.launch("local", *flags, "--", "eval", *AWKWARD, PLAN="0 0")
+    machine.launch("local", *flags, *UNCHECKED, "eval", *AWKWARD, PLAN="0 0")
     calls = sorted(machine.calls(), key=lambda call: call["arguments"])
     address = calls[0]["arguments"][-3]
     assert re.fullmatch(r"--coordinator-address=127\.0\.0\.1:[1-9]\d+", address)
