@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-DISTRIBUTED_COMMANDS = ("eval", "score", "train")
+DISTRIBUTED_COMMANDS = ("eval", "score", "classify", "train")
 ADDRESS_FLAGS = ("--coordinator-address", "--process-count", "--process-index")
 # What shared code reads for an option that a launcher or an action does not have.
 UNLESS_OFFERED: dict[str, object] = {
@@ -144,7 +144,8 @@ def _check_zsg_arguments(arguments: Sequence[str]) -> None:
     if not arguments:
         raise LaunchError("Give zsg's arguments after `--`, as in `-- eval --tasks cb`.")
     if arguments[0] not in DISTRIBUTED_COMMANDS:
-        raise LaunchError(f"Start with eval, score or train after `--`, not {arguments[0]!r}.")
+        commands = "eval, score, classify or train"
+        raise LaunchError(f"Start with {commands} after `--`, not {arguments[0]!r}.")
     for argument in arguments:
         flag = argument.partition("=")[0]
         if flag.replace("_", "-") in ADDRESS_FLAGS:  # zsg takes either spelling.

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import command_line
 import user_modules
@@ -78,7 +78,7 @@ def _flag(setting: str) -> str:
 
 class _Check:
     def __init__(self, options: argparse.Namespace, sent: list[Path], shared_disk: bool):
-        from zsg_jax.cli.arguments import COMMANDS, parse
+        from zsg_jax.cli.arguments import parse
         from zsg_jax.settings.configuration import Configuration
 
         self.options, self.shared_disk = options, shared_disk
@@ -86,15 +86,12 @@ class _Check:
         self.checked = Checked(list(options.zsg_arguments), variables=dict(options.env))
         # The workers' names for the files that are named by an absolute path here.
         self.renamed: dict[str, str] = {}
-        self.command, self.flags = parse(options.zsg_arguments)
-        self.kinds = COMMANDS[self.command][1]
-        known = {each.name for kind in self.kinds for each in dataclasses.fields(kind)}
-        self.configuration = Configuration(
-            self.kinds,
-            {name: v for name, v in self.flags.items() if name in known or name.startswith("gin_")},
-        )
-        self.values = dict(self.flags)
-        for kind in self.kinds:
+        command, flags, own = parse(options.zsg_arguments)
+        self.command = command.name
+        self.flags: dict[str, Any] = dict(flags)
+        self.configuration = Configuration(command.settings, flags)
+        self.values = dict(vars(own))
+        for kind in command.settings:
             self.values |= dataclasses.asdict(self.configuration[kind])
 
     def run(self) -> Checked:
@@ -109,8 +106,8 @@ class _Check:
                 self._check_folder(_flag(setting), folder)
         if self.values.get("vocabulary") not in (None, "bytes"):
             self._check_file("--vocabulary", self.values["vocabulary"])
-        if self.command == "score":
-            self._check_file("The file to score", self.values["file"])
+        if "file" in self.values:
+            self._check_file(f"The file to {self.command}", self.values["file"])
         for name in self.values.get("corpus", ()):
             self._check_file("--corpus", name)
         if self.configuration.is_set("model"):
@@ -192,6 +189,8 @@ class _Check:
         out = self.checked.out = self.values["out"] or ""
         if self.command == "train" and not (out and self.values["corpus"]):
             raise LaunchError("Training needs --corpus and --out.")
+        if self.command == "classify" and not (out and self.values["labels"]):
+            raise LaunchError("Classifying needs --labels and --out.")
         if not (self.shared_disk or out.startswith("gs://") or self._is_on_workers(out)):
             given = "There is no --out" if out in ("", "-") else f"--out is {out}"
             raise LaunchError(
@@ -199,7 +198,7 @@ class _Check:
             )
         if self.command == "eval":
             self.checked.results = [f"{out.rstrip('/')}/{name}" for name in (REPORT, RESULTS)]
-        elif self.command == "score":
+        elif self.command in ("score", "classify"):
             self.checked.results = [out]
 
     def _check_model(self, name: str) -> None:
@@ -219,24 +218,31 @@ class _Check:
             raise LaunchError(f"There is no model at {name}.")
 
     def _check_tasks(self, settings: "TaskSettings") -> None:
-        from zsg_jax.tasks import selection
+        from zsg_jax.settings import ModelSettings
+        from zsg_jax.tasks.selection import set_up_for_users_code
 
         # No data folder is opened here: a bucket would need credentials.
         settings = dataclasses.replace(settings, data_dir=None, tfds_data_dir=None)
         modules = [name for name in settings.modules if not self._is_on_workers(name)]
         before = set(sys.modules)
-        selection._prepare_registry(dataclasses.replace(settings, modules=tuple(modules)))
-        if modules and not self.shared_disk:
-            self._send_modules(modules, set(sys.modules) - before)
+        with set_up_for_users_code(
+            dataclasses.replace(settings, modules=tuple(modules)), self.configuration[ModelSettings]
+        ):
+            if modules and not self.shared_disk:
+                self._send_modules(modules, set(sys.modules) - before)
+            self._check_task_names(settings, has_all_modules=len(modules) == len(settings.modules))
+
+    def _check_task_names(self, settings: "TaskSettings", *, has_all_modules: bool) -> None:
+        from zsg_jax.tasks.selection import datasets_named, is_registered
+
         datasets: list[Dataset] = []
         names = [name for name in settings.tasks if self._is_here(name)]
-        if len(modules) < len(settings.modules):
+        if not has_all_modules:
             # Any other name may be one that a module on the workers registers.
             names = list(filter(_exists, names))
         for name in names:
-            is_file = _exists(name) and name not in selection.BUILT_IN
-            tasks = selection._tasks_named(self._renamed(name) if is_file else name)
-            named = list(dict.fromkeys(task.dataset for task in tasks if hasattr(task, "dataset")))
+            is_file = _exists(name) and not is_registered(name)
+            named = datasets_named(self._renamed(name) if is_file else name)
             for dataset in named:
                 if settings.split not in dataset.splits:
                     raise LaunchError(
@@ -250,7 +256,7 @@ class _Check:
             _check_templates(datasets, settings)
 
     def _check_task_file(self, name: str, dataset: "Dataset", settings: "TaskSettings") -> None:
-        from zsg_jax.tasks.reading import read_examples
+        from zsg_jax.tasks.dataset import read_examples
 
         path = Path(self._renamed(name))
         is_readable = not getattr(dataset, "tfds_name", "")
@@ -314,9 +320,8 @@ def _files_of(path: Path, dataset: "Dataset", settings: "TaskSettings") -> Itera
     if isinstance(dataset, YamlTask):
         if dataset.files:
             yield dataset.files[settings.split]
-        templates = dataset.spec["templates"]
-        if isinstance(templates, str) and templates != "questions":
-            yield dataset._beside(templates)
+        if dataset.template_file:
+            yield dataset.template_file
     elif file.suffix.lower() == ".json":
         yield from _subtasks_in(file.parent)
 

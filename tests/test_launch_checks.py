@@ -319,6 +319,10 @@ class TestSending:
         [
             ("-- score HERE/in/a.jsonl --out gs://b/s", "score in/a.jsonl --out gs://b/s"),
             (
+                "-- classify HERE/in/a.jsonl --labels a,b --out gs://b/c.csv",
+                "classify in/a.jsonl --labels a,b --out gs://b/c.csv",
+            ),
+            (
                 "-- train --corpus in/a.jsonl --out gs://b/m",
                 "train --corpus in/a.jsonl --out gs://b/m",
             ),
@@ -358,3 +362,9 @@ def test_the_manuals_commands_pass_a_dry_run(launch, page):
     for script, arguments in lines:
         own, separator, zsg_arguments = arguments.partition(" -- ")
         launch(f"{script} {own} --dry-run {separator} {zsg_arguments}")
+
+
+def test_classifying_needs_its_file_and_its_labels(refusal):
+    line = "classify none.csv --out gs://b/o.csv"
+    assert "Classifying needs --labels and --out" in refusal(LAUNCHERS["job"], line)
+    assert "The file to classify is none.csv" in refusal(LAUNCHERS["job"], f"{line} --labels a,b")

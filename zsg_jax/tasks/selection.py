@@ -35,7 +35,7 @@ def select(settings: TaskSettings, model: ModelSettings = ModelSettings()) -> Se
     """Reads the rows of the chosen tasks."""
     check_folders(settings)
     selection = Selection([], {}, {}, {})
-    with _set_up_for_users_code(settings, model):
+    with set_up_for_users_code(settings, model):
         named, own = _look_up(settings.tasks)
         if twice := first_repeated(each.name for each in (*named, *own)):
             raise ZsgError(f"Two tasks are named {twice!r}. Rename a file, or give it a `name`.")
@@ -69,6 +69,16 @@ def _none_on_hand(missing: dict[str, str]) -> ZsgError:
     return ZsgError(f"None of the data sets is on hand.{advice}")
 
 
+def is_registered(name: str) -> bool:
+    """Such a name wins over a file of the same name."""
+    return name in seqio.TaskRegistry.names() or name in seqio.MixtureRegistry.names()
+
+
+def datasets_named(name: str) -> list[Dataset]:
+    """What a name after `--tasks` stands for, apart from users' SeqIO tasks. No row is read."""
+    return list(_look_up([name])[0])
+
+
 def check_folders(settings: TaskSettings) -> None:
     folders = {"--data-dir": settings.data_dir, "--tfds_data_dir": settings.tfds_data_dir}
     for flag, folder in folders.items():
@@ -77,7 +87,7 @@ def check_folders(settings: TaskSettings) -> None:
 
 
 @contextlib.contextmanager
-def _set_up_for_users_code(settings: TaskSettings, model: ModelSettings) -> Iterator[None]:
+def set_up_for_users_code(settings: TaskSettings, model: ModelSettings) -> Iterator[None]:
     """A user's task may read TFDS, or build on ours. Afterwards all is as the caller had it."""
     bound, path = dataclasses.replace(BOUND), list(sys.path)
     tfds_folder = seqio.utils._TFDS_DATA_DIR_OVERRIDE
@@ -117,7 +127,7 @@ def _look_up(names: Sequence[str]) -> tuple[dict[Dataset, set[str]], list[seqio.
     named: dict[Dataset, set[str]] = defaultdict(set)
     own: list[seqio.Task] = []
     for name in dict.fromkeys(names):
-        if name in registered:
+        if is_registered(name):
             tasks = seqio.get_subtasks(seqio.get_mixture_or_task(name))
             own += [task for task in tasks if not isinstance(task, PromptTask) and task not in own]
             ours = [task for task in tasks if isinstance(task, PromptTask)]

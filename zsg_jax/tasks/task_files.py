@@ -113,12 +113,17 @@ class YamlTask(Dataset):
                 fields[self.label] = Label(names[number], number)
             yield TableRow(place, fields, record)
 
+    @property
+    def template_file(self) -> Path | None:
+        """The user's own, where the templates stand in a file apart."""
+        entries = self.spec.get("templates")
+        is_file = isinstance(entries, str) and entries not in ("", "questions")
+        return self._beside(str(entries)) if is_file else None
+
     def _templates(self) -> list[Template]:
         entries, options = self.spec.get("templates"), list(self.words.values())
         if entries and isinstance(entries, str):
-            return read_templates(
-                QUESTIONS_FILE if entries == "questions" else self._beside(entries), options
-            )
+            return read_templates(self.template_file or QUESTIONS_FILE, options)
         return parse_templates(entries, options, self.path)
 
     def _files(self) -> dict[str, Path]:
