@@ -18,6 +18,10 @@ os.environ |= {
     "GCE_METADATA_ROOT": "127.0.0.1:9",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "GCSFS_NO_TELEMETRY": "1",
+    # A gs:// path leads nowhere, unless a test serves a bucket.
+    "STORAGE_EMULATOR_HOST": "http://127.0.0.1:9",
+    "TENSORSTORE_GCS_HTTP_URL": "http://127.0.0.1:9",
+    "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
     "TF_CPP_MIN_LOG_LEVEL": "3",
     # No download of data can leave this machine, not even for the hub's data sets. Tests of
     # downloading set their own mirror.

@@ -1,5 +1,5 @@
-"""A stand-in for Cloud Storage on loopback. Objects are read, listed and uploaded whole: it can
-neither append nor rename."""
+"""A stand-in for Cloud Storage on loopback. Objects are read, listed, deleted and uploaded whole:
+it can neither append nor rename."""
 
 import contextlib
 import http.server
@@ -12,6 +12,24 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 class Handler(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+
+    def parse_request(self):
+        """`server.fault(method, path)` may give a status and a message, or 0 to hang up."""
+        if not super().parse_request():
+            return False
+        fault = self.server.fault(self.command, unquote(self.path))
+        if fault is None:
+            return True
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if fault:
+            self.reply(fault[0], {"error": {"code": fault[0], "message": fault[1]}})
+        else:
+            self.close_connection = True
+        return False
+
+    def do_DELETE(self):
+        name = unquote(urlsplit(self.path).path.partition("/o/")[2])
+        self.reply(404 if self.server.objects.pop(name, None) is None else 200, {})
 
     def do_GET(self):
         url, objects = urlsplit(self.path), self.server.objects
@@ -53,7 +71,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         query = dict(parse_qsl(urlsplit(self.path).query))
         if query.get("uploadType") == "multipart":
-            _, about, content, _ = body.split(b"--==0==")
+            _, about, content, _ = body.split(f"--{self.headers.get_boundary()}".encode())
             name = json.loads(about.partition(b"\n\n")[2])["name"]
             content = content.partition(b"\n\n")[2][:-1]
         elif query.get("uploadType") == "resumable":
@@ -99,11 +117,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serving(objects):
+def serving(objects, fault=lambda method, path: None):
     """Gives the environment that sends gcsfs and TensorStore here, and to no one for
     credentials."""
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.objects = objects
+        server.objects, server.fault = objects, fault
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}"
         yield {

@@ -8,9 +8,12 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from zsg_jax.errors import ZsgError
+
+if TYPE_CHECKING:
+    from zsg_jax.buckets import BucketPath
 
 # Left alone, epath imports TensorFlow to reach a bucket.
 os.environ.setdefault("EPATH_USE_TF", "false")
@@ -24,6 +27,8 @@ STANDARD_OUTPUTS = (STANDARD_OUTPUT, "/dev/stdout")
 def as_path(name: str | os.PathLike[str]) -> Path:
     from etils import epath
 
+    if is_remote(name):
+        return _in_bucket(name)  # type: ignore[return-value]
     return epath.Path(os.path.expanduser(name))  # type: ignore[return-value]
 
 
@@ -66,12 +71,10 @@ def read_range(path: Path, start: int, length: int) -> bytes:
         with reading(path) as file:
             file.seek(start)
             return file.read(length)
-    import fsspec
-
-    try:  # An open file would read tens of megabytes ahead.
-        return bytes(fsspec.url_to_fs(str(path))[0].cat_file(str(path), start, start + length))
-    except OSError as error:
-        raise ZsgError(f"Cannot read {path}: {error}.") from error
+    try:
+        return _in_bucket(path).read_range(start, length)
+    except FileNotFoundError as error:
+        raise ZsgError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 @contextlib.contextmanager
@@ -81,10 +84,14 @@ def writing(path: Path) -> Iterator[IO[bytes]]:
         yield sys.stdout.buffer
         sys.stdout.flush()
         return
+    if is_remote(path):
+        draft = _uploading(path)  # A bucket shows no object until its upload ends.
+    elif is_stream(path):
+        draft = _streaming(path)
+    else:
+        draft = _renaming(Path(path).resolve())
     try:
-        # A bucket shows no object until its upload ends.
-        direct = is_remote(path) or is_stream(path)
-        with _uploading(path) if direct else _renaming(Path(path).resolve()) as file:
+        with draft as file:
             yield file
     except OSError as error:
         raise ZsgError(f"Cannot write {path}: {error.strerror or error}.") from error
@@ -101,8 +108,22 @@ def copy_file(source: Path, target: Path) -> Path:
     return target
 
 
+def _in_bucket(name: str | os.PathLike[str]) -> "BucketPath":
+    from zsg_jax.buckets import bucket_path
+
+    return bucket_path(os.fspath(name))
+
+
 @contextlib.contextmanager
 def _uploading(path: Path) -> Iterator[IO[bytes]]:
+    with tempfile.NamedTemporaryFile() as draft:
+        yield draft
+        draft.flush()
+        _in_bucket(path).upload(draft.name)
+
+
+@contextlib.contextmanager
+def _streaming(path: Path) -> Iterator[IO[bytes]]:
     with tempfile.TemporaryFile() as draft:
         yield draft
         draft.seek(0)
