@@ -67,12 +67,14 @@ class Command:
         settings = Configuration(self.settings, flags)
         with contextlib.ExitStack() as stack:
             if self.resumes:
-                from zsg_jax.scoring import cluster
+                from zsg_jax.scoring import cluster, compiled_steps
 
                 cluster.join(settings[ClusterSettings])
                 stack.enter_context(cluster.explaining_failures())
                 quiet = quiet or not cluster.is_leader()
             observer = Observer() if quiet else Terminal()
+            if self.resumes:
+                compiled_steps.drop_unless_shared(observer)
             for note in settings.notes:
                 observer.note(note)
             yield Call(settings, arguments, observer, not quiet, flags)

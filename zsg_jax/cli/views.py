@@ -12,7 +12,7 @@ from zsg_jax.cli.terminal import say, show_table
 from zsg_jax.errors import counted
 from zsg_jax.records import first_best
 from zsg_jax.results import tables
-from zsg_jax.results.published import published_rows
+from zsg_jax.results.published import published_tables
 from zsg_jax.results.tables import percent
 
 if TYPE_CHECKING:
@@ -36,9 +36,11 @@ def show_runs(runs: Sequence[Run]) -> None:
         for name, task in run.result.seqio_tasks.items():
             say(f"{name}: {', '.join(_metric_text(*metric) for metric in task.metrics.items())}")
         _show_sweep(run)
-    if published := published_rows(tables.dataset_names(runs)):
+    for published in published_tables(runs):
         say()
-        show_table(published)
+        show_table(published.rows)
+        if published.description:
+            say(textwrap.fill(published.description, 100))
 
 
 def show_missing(missing: Mapping[str, str], ran: int) -> None:
@@ -99,17 +101,18 @@ def show_checks(datasets: Mapping[str, CheckedDataset]) -> None:
 
 def show_plan(plan: Plan) -> None:
     weights, working = plan.weight_bytes_per_chip / 1e9, plan.working_bytes_per_chip / 1e9
-    time = f"{plan.seconds / 60:.1f} min" if plan.seconds >= 120 else f"{plan.seconds:.1f} s"
     say(f"Slice:    {plan.slice}, {counted(plan.chips, 'chip')} of {plan.chip_bytes / 1e9:.2f} GB")
     say(f"Mesh:     {plan.mesh}, in {plan.dtype}")
     say(f"Per chip: {weights:.2f} GB of weights, and about {working:.2f} GB to work in")
     tokens = counted(plan.input_tokens, "input token")
     say(f"Work:     {counted(plan.prompts, 'prompt')}, {tokens}, {plan.flops:.3g} FLOPs")
-    say(f"Time:     about {time}, and loading and compiling besides")
-    say(
-        f"Assumed:  {plan.utilisation:.0%} of a peak of {plan.peak_flops_per_chip / 1e12:.0f} "
-        "TFLOP/s a chip, with the host keeping up. Not measured on this hardware."
-    )
+    stored = f"{'assuming' if plan.is_stored_dtype_assumed else 'in'} {plan.stored_dtype}"
+    say(f"Weights:  {plan.parameters:,} parameters, {plan.stored_bytes / 1e9:.1f} GB {stored}")
+    say(f"Download: {plan.download_bytes / 1e9:.1f} GB to each host")
+    say(f"Time:     about {_duration(plan.seconds)}, or {plan.chip_hours:.2f} chip-hours")
+    for name, part in plan.parts.items():
+        say(f"  {name:<12}{_duration(part.seconds):>9}  assuming {part.assumption}")
+    say("No rate was measured on this hardware. Setting up and preparing prompts are extra.")
     if plan.partial:
         say(f"Partial:  {', '.join(plan.partial)}; only the rows on hand are counted.")
 
@@ -180,6 +183,10 @@ def _show_with_remarks(rows: list[list[str]]) -> None:
             say("-" * (sum(widths) + 2 * len(widths) - 2))
         elif remark:
             say(textwrap.fill(remark, terminal, initial_indent="  ! ", subsequent_indent="    "))
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds / 60:.1f} min" if seconds >= 120 else f"{seconds:.1f} s"
 
 
 def _quoted(text: str, mark: str) -> str:

@@ -41,6 +41,11 @@ class Family(Generic[OwnConfig]):
     # padding, and no option's prefix twice.
     input_flops: Callable[[OwnConfig, int], int]
     request_flops: Callable[[OwnConfig, Request], int]
+    # How many numbers the model axis has to add up for a prompt, over all its all-reduces.
+    reduced_numbers: Callable[[OwnConfig, Request], int]
+    # For the self-test: the same kind of model, tiny, with this many heads of the same size. The
+    # other split sizes are multiples of that number.
+    miniature: Callable[[OwnConfig, int], OwnConfig]
     takes_title_training: bool = False
     # A pattern for the linear layers whose weights transformers keeps with their inputs first.
     inputs_first: str | None = None

@@ -110,6 +110,23 @@ def _request_flops(config: Gpt2Config, request: Request) -> int:
     return _input_flops(config, len(request.input) + nodes - 1) + head
 
 
+def _reduced_numbers(config: Gpt2Config, request: Request) -> int:
+    """After each attention and each MLP."""
+    return 2 * config.layers * config.width * (len(request.input) + node_count(request.options) - 1)
+
+
+def _miniature(config: Gpt2Config, heads: int) -> Gpt2Config:
+    return dataclasses.replace(
+        config,
+        vocabulary_size=256,
+        width=heads * config.head_size,
+        heads=heads,
+        mlp_width=128 * heads,
+        layers=2,
+        positions=256,
+    )
+
+
 GPT2 = Family(
     model_types=("gpt2",),
     read_config=_read_config,
@@ -124,6 +141,8 @@ GPT2 = Family(
     split_sizes=lambda config: {"heads": config.heads, "MLP units": config.mlp_width},
     input_flops=_input_flops,
     request_flops=_request_flops,
+    reduced_numbers=_reduced_numbers,
+    miniature=_miniature,
     takes_title_training=True,
     inputs_first=r".*\.c_(attn|proj|fc)",
 )

@@ -155,6 +155,24 @@ def _request_flops(config: T5Config, request: Request) -> int:
     return _input_flops(config, length) + decoder + 2 * nodes * width * config.vocabulary_size
 
 
+def _reduced_numbers(config: T5Config, request: Request) -> int:
+    """After the embedding, each attention and each MLP."""
+    encoder = len(request.input) * (1 + 2 * config.encoder_layers)
+    return config.width * (encoder + node_count(request.options) * (1 + 3 * config.decoder_layers))
+
+
+def _miniature(config: T5Config, heads: int) -> T5Config:
+    return dataclasses.replace(
+        config,
+        vocabulary_size=128 * heads,
+        width=128,
+        heads=heads,
+        mlp_width=128 * heads,
+        encoder_layers=2,
+        decoder_layers=2,
+    )
+
+
 def _mlp_weights(config: T5Config) -> int:
     return (3 if config.gated else 2) * config.width * config.mlp_width
 
@@ -171,4 +189,6 @@ T5_FAMILY = Family(
     split_sizes=lambda config: {"heads": config.heads, "MLP units": config.mlp_width},
     input_flops=_input_flops,
     request_flops=_request_flops,
+    reduced_numbers=_reduced_numbers,
+    miniature=_miniature,
 )

@@ -15,8 +15,10 @@ from zsg_jax.jobs.inspection import checks_of, prepare_tasks
 from zsg_jax.jobs.t5x_metrics import write_t5x_metrics
 from zsg_jax.loading.known_models import look_up
 from zsg_jax.loading.load import describe, load
+from zsg_jax.loading.self_test import self_test
 from zsg_jax.loading.source import ModelSource, find_models
 from zsg_jax.observer import Observer
+from zsg_jax.outputs import check_output
 from zsg_jax.pipeline.end_token import KeptDecisions, decide
 from zsg_jax.pipeline.preparation import EndToken
 from zsg_jax.pipeline.running import Generate, Method, Progress, method_named, run, scores_key
@@ -29,7 +31,7 @@ from zsg_jax.results.schema import DatasetResult, RunResult, SeqioResult, Templa
 from zsg_jax.results.summary import Tally, summarise_dataset, summarise_suite
 from zsg_jax.scoring import cluster
 from zsg_jax.settings import MAX_NEW_TOKENS, ModelSettings, RunSettings, TaskSettings
-from zsg_jax.storage import FILES_READ, as_path
+from zsg_jax.storage import FILES_READ, as_path, is_remote
 from zsg_jax.tasks.selection import BUILT_IN, select, without
 from zsg_jax.tasks.task import Task
 from zsg_jax.text.prompt_files import json_line
@@ -46,7 +48,13 @@ class Evaluation:
         self.model, self.tasks, self.settings, self.observer = model, tasks, settings, observer
         self.folder = as_path(settings.out or self._default_folder())
         with cluster.together() as facts:
+            if cluster.is_leader() and is_remote(self.folder):
+                check_output(self.folder / run_folder.RESULTS)
             self.sources = self._chosen(find_models(model, settings.restore == "all"))
+            facts["the checkpoints"] = repr([source.step for source in self.sources])
+            facts["the method"] = settings.method
+        self_test(self.sources[-1], observer, generates=settings.method == "generate")
+        with cluster.together():
             self.selection = select(tasks, model)
             names = [*BUILT_IN_NAMES, *self.selection.datasets]
             refuse_unknown(settings.tuned_on, names, "--tuned-on names no data set")
@@ -55,7 +63,6 @@ class Evaluation:
             if format.vocabulary.fingerprint:
                 for task in self.selection.tasks:
                     task.check_vocabulary(format.vocabulary.encode)
-            facts["the checkpoints"] = repr([source.step for source in self.sources])
         # The hosts must run the same steps, so a set that one of them lacks is skipped by all.
         self.selection = without(self.selection, cluster.from_any(self.selection.missing))
         if self.selection.missing:

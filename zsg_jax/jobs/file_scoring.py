@@ -7,6 +7,7 @@ from pathlib import Path
 
 from zsg_jax.errors import ZsgError
 from zsg_jax.loading.load import describe, load
+from zsg_jax.loading.self_test import self_test
 from zsg_jax.loading.source import ModelSource, find_models
 from zsg_jax.observer import Observer
 from zsg_jax.outputs import check_output, refuse_inputs
@@ -44,10 +45,10 @@ def ranking(
     """Until the block has ended, the scores are kept beside `out`, so that the job can resume."""
     with cluster.together():
         format = source.format
-    (prepared,) = prepare({"the prompts": prompts}, format)
-    with cluster.together():
         if out and cluster.is_leader():
             check_output(out)
+    self_test(source, observer)
+    (prepared,) = prepare({"the prompts": prompts}, format)
     scorer = load(source, observer)
     with cluster.together():
         if out and cluster.is_leader():

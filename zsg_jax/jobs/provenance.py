@@ -30,6 +30,7 @@ def model(source: ModelSource, scorer: Scorer) -> ModelSummary:
         vocabulary_fingerprint=source.vocabulary.fingerprint or None,
         config=dataclasses.asdict(source.checkpoint.config),
         adapter_base=source.base.pinned_name if source.base else None,
+        origin=source.origin,
     )
 
 

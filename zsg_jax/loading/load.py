@@ -3,17 +3,21 @@
 import dataclasses
 
 import jax
+from jax.sharding import Mesh
 
 from zsg_jax.checkpoints import hub
 from zsg_jax.checkpoints.loading import load_weights
-from zsg_jax.loading.layout import choose_layout, hardware_at_hand, make_mesh, mesh_name
+from zsg_jax.checkpoints.tensors import Checkpoint
+from zsg_jax.families.family import Family
+from zsg_jax.loading.layout import Layout, choose_layout, hardware_at_hand, make_mesh, mesh_name
 from zsg_jax.loading.source import ModelSource
 from zsg_jax.models.arithmetic import Arithmetic
 from zsg_jax.observer import Observer
 from zsg_jax.pipeline.preparation import EndToken
 from zsg_jax.pipeline.scorer import Scorer
 from zsg_jax.scoring import cluster
-from zsg_jax.storage import cache_folder
+from zsg_jax.scoring.compiled_steps import keep_compiled_steps
+from zsg_jax.scoring.engine import Engine
 
 
 def load(
@@ -26,22 +30,19 @@ def load(
     """The end token may still be undecided: see `zsg_jax.pipeline.end_token`.
 
     `scanned` and `arithmetic` replace the device's own choices."""
-    _keep_compiled_steps()
-    family, settings = source.family, source.settings
-    with cluster.together() as facts:
-        # From the config alone, so that a model that cannot fit is not even downloaded.
-        layout = choose_layout(family, source.config, settings, hardware_at_hand())
-        facts |= _what_hosts_must_share(source)
+    layout = agreed_layout(source)
+    layout = dataclasses.replace(
+        layout,
+        scanned=layout.scanned if scanned is None else scanned,
+        arithmetic=arithmetic or layout.arithmetic,
+    )
     with cluster.together():
         whole = source.base or source
         if whole.hub_id:
             hub.fetch_weights(whole.hub_id, whole.path, observer)
     with cluster.together(), observer.progress(f"Loading {source.name}", None):
-        mesh, checkpoint = make_mesh(layout), source.checkpoint
-        scanned = layout.scanned if scanned is None else scanned
-        model = family.build(checkpoint.config, layout.dtype, scanned)
-        engine = family.engine(load_weights(model, checkpoint, mesh), mesh, layout.capacity)
-    scorer = Scorer(engine.with_arithmetic(arithmetic or layout.arithmetic), source.format)
+        engine = load_engine(source.family, source.checkpoint, layout, make_mesh(layout))
+    scorer = Scorer(engine, source.format)
     if jax.process_count() > 1:
         with cluster.together() as facts:
             facts["the weights"] = scorer.weights_fingerprint()
@@ -55,6 +56,21 @@ def describe(source: ModelSource, scorer: Scorer, end_token: EndToken | None) ->
         f"{source.name}: {scorer.dtype} on {describe_devices(scorer)} ({mesh}). "
         f"End token on inputs: {yes_or_no(end_token)}{reason}."
     )
+
+
+def agreed_layout(source: ModelSource) -> Layout:
+    """From the config alone, so that a model that cannot fit is not even downloaded."""
+    keep_compiled_steps()
+    with cluster.together() as facts:
+        layout = choose_layout(source.family, source.config, source.settings, hardware_at_hand())
+        facts |= _what_hosts_must_share(source)
+    return layout
+
+
+def load_engine(family: Family, checkpoint: Checkpoint, layout: Layout, mesh: Mesh) -> Engine:
+    model = family.build(checkpoint.config, layout.dtype, layout.scanned)
+    engine = family.engine(load_weights(model, checkpoint, mesh), mesh, layout.capacity)
+    return engine.with_arithmetic(layout.arithmetic)
 
 
 def describe_devices(scorer: Scorer) -> str:
@@ -76,12 +92,3 @@ def _what_hosts_must_share(source: ModelSource) -> dict[str, str]:
         "the vocabulary": repr(source.vocabulary.fingerprint),
         "the end token": repr(source.format.end_token),
     }
-
-
-def _keep_compiled_steps() -> None:
-    """A cache that the caller has set up stays as it is."""
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-        # JAX's call to cuDNN holds an address in this process, which no later run would match.
-        jax.config.update("jax_remove_custom_partitioning_ptr_from_cache_key", True)

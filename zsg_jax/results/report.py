@@ -11,7 +11,7 @@ from zsg_jax.errors import ZsgError
 from zsg_jax.outputs import check_output
 from zsg_jax.records import Scored
 from zsg_jax.results import figures, tables
-from zsg_jax.results.published import published_rows
+from zsg_jax.results.published import published_tables
 from zsg_jax.results.run_folder import Run
 from zsg_jax.results.summary import Tally
 from zsg_jax.storage import write_bytes
@@ -62,7 +62,7 @@ def _page(runs: Sequence[Run]) -> str:
         runs=runs,
         names=names,
         labels=tables.labels_of(runs),
-        published=published_rows(names),
+        published=published_tables(runs),
         sweeps=sweeps if any(len(steps) > 1 for steps in sweeps) else None,
         figures=figures,
         tables=tables,

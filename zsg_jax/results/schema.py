@@ -118,6 +118,8 @@ class ModelSummary:
     config: dict[str, object]
     # Under a LoRA adapter, named like `source`.
     adapter_base: str | None = None
+    # The hub id that the weights came from, wherever they were read.
+    origin: str | None = None
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -21,7 +22,28 @@ LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
 
 def join(settings: ClusterSettings) -> None:
-    """Before any use of a device."""
+    """Joins the other processes, if there are any, and starts the devices."""
+    platforms = jax.config.values["jax_platforms"]
+    if platforms and "cpu" not in platforms.split(","):
+        # The self-test compares with it. The first of the list stays the default.
+        jax.config.update("jax_platforms", f"{platforms},cpu")
+    _meet_others(settings)
+    try:
+        jax.devices()
+    except RuntimeError as error:
+        raise ZsgError(f"JAX could not start its devices: {error}") from error
+    _take_back_sigterm()
+
+
+def _take_back_sigterm() -> None:
+    """libtpu installs a handler as it starts, which ends the process with nothing saved. Python
+    does not notice, and still names the one that the `zsg` command had set."""
+    is_ours = signal.getsignal(signal.SIGTERM) is signal.default_int_handler
+    if is_ours and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def _meet_others(settings: ClusterSettings) -> None:
     address = settings.coordinator_address
     if not (settings.distributed or address) or jax.distributed.is_initialized():
         return
@@ -135,6 +157,13 @@ def from_any(entries: dict[str, str]) -> dict[str, str]:
         for name, text in json.loads(report).items():
             merged.setdefault(name, f"On process {process}: {text}" if process else text)
     return merged
+
+
+def all_agree(is_so: bool) -> bool:
+    """Whether it is so on every process."""
+    if jax.process_count() == 1:
+        return is_so
+    return bool(multihost_utils.process_allgather(np.int32(is_so)).all())
 
 
 def _gathered(content: bytes) -> list[bytes]:
