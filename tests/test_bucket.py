@@ -47,12 +47,14 @@ print(json.dumps([[run["provenance"]["throughput"]["newly_scored"] for run in ru
 
 # Tries each way of touching each place, without the pauses, and prints what came of it.
 TOUCHING = """
-import json, sys, types, asyncio, zipfile, gcsfs.retry, gcsfs.credentials, google.auth.exceptions
+import asyncio, json, os, sys, types, zipfile
+import gcsfs.retry, gcsfs.credentials, google.auth.exceptions
 from zsg_jax import ZsgError, buckets, storage
 from zsg_jax.checkpoints import t5x, vocabulary
 from zsg_jax.cli.main import run
 gcsfs.retry.asyncio = types.SimpleNamespace(sleep=lambda _: asyncio.sleep(0))
 buckets.PAUSES_SECONDS = (0, 0)
+os.chdir(sys.argv[1])
 
 def outcome(action, *arguments):
     try:
@@ -77,7 +79,7 @@ WAYS = {
 }
 found = {
     place: {way: outcome(WAYS[way], storage.as_path(f"gs://bucket/{place}/file")) for way in WAYS}
-    for place in sys.argv[1:]
+    for place in sys.argv[2:]
 }
 found["zip"] = outcome(zipfile.ZipFile, storage.as_path("gs://bucket/midway/file").open("rb"))
 found["absent"] = outcome(storage.read_bytes, storage.as_path("gs://bucket/none"))
@@ -87,7 +89,8 @@ found["t5"] = outcome(vocabulary.read_vocabulary, "gs://t5-data/vocabs/cc_all.32
 for place in ("forbidden", "expired", "empty"):
     folder = storage.as_path(f"gs://bucket/{place}")
     found[f"zarr {place}"] = outcome(t5x._zarr, folder, "target.weight", False)
-found["eval"] = run(["eval", "--model", "none", "--out", "gs://bucket/forbidden/run"])
+storage.write_bytes(storage.as_path("in.jsonl"), b'{"input": "a", "options": ["b", "c"]}')
+found["score"] = run(["score", "in.jsonl", "--model", "./no", "--out", "gs://bucket/forbidden/o"])
 for name in ("RefreshError", "TransportError"):
     def fail(*_, **__):
         raise getattr(google.auth.exceptions, name)("no token")
@@ -106,7 +109,7 @@ REFUSALS = {
 
 
 @pytest.fixture(scope="module")
-def touched():
+def touched(tmp_path_factory):
     objects = {f"{place}/file": b"text" for place in (*REFUSALS, "flaky", "midway")}
     objects["midway/file"] *= 100
     objects["flaky/"] = b""  # As the Cloud Console makes a folder.
@@ -131,7 +134,8 @@ def touched():
         return REFUSALS[now["place"]][0] if now["place"] else None
 
     with fake_bucket.serving(objects, fault) as environment:
-        said = finish(start("-c", TOUCHING, *REFUSALS, "flaky", **environment))
+        folder = tmp_path_factory.mktemp("touching")
+        said = finish(start("-c", TOUCHING, folder, *REFUSALS, "flaky", **environment))
     return json.loads(said.out), said.err, objects
 
 
@@ -169,11 +173,12 @@ def test_other_failures_of_a_bucket(touched, case, message):
     assert message in touched[0][case]
 
 
-def test_a_run_folder_is_tried_first_and_failures_leave_one_line_and_no_half_file(touched):
+def test_the_output_is_tried_first_and_failures_leave_one_line_and_no_half_file(touched):
     found, said, objects = touched
-    assert found["eval"] == 2 and found["interrupted"] == "stopped" and "half" not in objects
-    assert said.count("\n") == 1, said
-    assert said.startswith("zsg: Cannot write gs://bucket/forbidden/run/")
+    assert found["score"] == 2 and found["interrupted"] == "stopped" and "half" not in objects
+    # TensorStore remarks on the stand-in's token.
+    (line,) = [line for line in said.splitlines() if "TOKEN_FOR_TESTING" not in line]
+    assert line.startswith("zsg: Cannot write gs://bucket/forbidden/")
 
 
 def test_an_address_that_is_no_bucket_is_refused(zsg):
