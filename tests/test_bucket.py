@@ -30,9 +30,17 @@ flags = dict(data_dir="gs://bucket/data", vocabulary="gs://bucket/hf/spiece.mode
 flags |= dict(out="gs://bucket/run", quiet=True)
 runs = [zsg_jax.evaluate("gs://bucket/t5x", "winogrande", **flags)]
 runs += [zsg_jax.evaluate("gs://bucket/hf", ["winogrande", "hellaswag"], **flags)]
+try:  # Before the model is even sought.
+    zsg_jax.evaluate("./none", out="gs://mistyped/run")
+except zsg_jax.ZsgError as error:
+    assert "no such bucket" in str(error), error
 scores = list(zsg_jax.read_run("gs://bucket/run").to_frame("prompt")["log_likelihoods"])
 print(json.dumps([[run["provenance"]["throughput"]["newly_scored"] for run in runs], scores]))"""
-    with fake_bucket.serving(objects) as environment:
+
+    def fault(_, path):
+        return (404, "No such bucket") if "/b/mistyped" in path else None
+
+    with fake_bucket.serving(objects, fault) as environment:
         counts, scores = json.loads(finish(start("-c", code, **environment)).out)
     assert counts == [10, 8]
     assert {"run/results.json", "run/config.gin", "run/report.html"} <= set(objects)
@@ -52,9 +60,11 @@ import gcsfs.retry, gcsfs.credentials, google.auth.exceptions
 from zsg_jax import ZsgError, buckets, storage
 from zsg_jax.checkpoints import t5x, vocabulary
 from zsg_jax.cli.main import run
+from zsg_jax.outputs import check_output
 gcsfs.retry.asyncio = types.SimpleNamespace(sleep=lambda _: asyncio.sleep(0))
 buckets.PAUSES_SECONDS = (0, 0)
-os.chdir(sys.argv[1])
+folder, model, *places = sys.argv[1:]
+os.chdir(folder)
 
 def outcome(action, *arguments):
     try:
@@ -74,23 +84,23 @@ WAYS = {
     "read": storage.read_bytes,
     "range": lambda path: storage.read_range(path, 1, 2),
     "write": lambda path: storage.write_bytes(path, b"text"),
-    "try": storage.try_writing,
+    "try": check_output,
     "rmtree": lambda path: path.parent.rmtree(),
 }
 found = {
     place: {way: outcome(WAYS[way], storage.as_path(f"gs://bucket/{place}/file")) for way in WAYS}
-    for place in sys.argv[2:]
+    for place in places
 }
 found["zip"] = outcome(zipfile.ZipFile, storage.as_path("gs://bucket/midway/file").open("rb"))
 found["absent"] = outcome(storage.read_bytes, storage.as_path("gs://bucket/none"))
-found["no bucket"] = outcome(storage.try_writing, storage.as_path("gs://mistyped/run"))
+found["no bucket"] = outcome(check_output, storage.as_path("gs://mistyped/run"))
 found["interrupted"] = outcome(interrupted, storage.as_path("gs://bucket/half"))
 found["t5"] = outcome(vocabulary.read_vocabulary, "gs://t5-data/vocabs/cc_all.32000/s.model")
 for place in ("forbidden", "expired", "empty"):
     folder = storage.as_path(f"gs://bucket/{place}")
     found[f"zarr {place}"] = outcome(t5x._zarr, folder, "target.weight", False)
 storage.write_bytes(storage.as_path("in.jsonl"), b'{"input": "a", "options": ["b", "c"]}')
-found["score"] = run(["score", "in.jsonl", "--model", "./no", "--out", "gs://bucket/forbidden/o"])
+found["score"] = run(["score", "in.jsonl", "--model", model, "--out", "gs://bucket/forbidden/o"])
 for name in ("RefreshError", "TransportError"):
     def fail(*_, **__):
         raise getattr(google.auth.exceptions, name)("no token")
@@ -109,7 +119,7 @@ REFUSALS = {
 
 
 @pytest.fixture(scope="module")
-def touched(tmp_path_factory):
+def touched(tmp_path_factory, t5_folder):
     objects = {f"{place}/file": b"text" for place in (*REFUSALS, "flaky", "midway")}
     objects["midway/file"] *= 100
     objects["flaky/"] = b""  # As the Cloud Console makes a folder.
@@ -135,7 +145,7 @@ def touched(tmp_path_factory):
 
     with fake_bucket.serving(objects, fault) as environment:
         folder = tmp_path_factory.mktemp("touching")
-        said = finish(start("-c", TOUCHING, folder, *REFUSALS, "flaky", **environment))
+        said = finish(start("-c", TOUCHING, folder, t5_folder, *REFUSALS, "flaky", **environment))
     return json.loads(said.out), said.err, objects
 
 
