@@ -84,7 +84,7 @@ WAYS = {
     "read": storage.read_bytes,
     "range": lambda path: storage.read_range(path, 1, 2),
     "write": lambda path: storage.write_bytes(path, b"text"),
-    "try": check_output,
+    "try": lambda path: check_output(path.with_name("new")),
     "rmtree": lambda path: path.parent.rmtree(),
 }
 found = {
