@@ -5,11 +5,12 @@ import math
 import re
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
 import tiny
-from jax.sharding import AbstractMesh, AxisType
+from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 import zsg_jax
 from zsg_jax.families.t5 import T5_FAMILY
@@ -39,6 +40,16 @@ def tiny_outputs(model, mesh):
     }
     scores = scorer.score_ids(inputs, options)
     return {"scores": scores, "greedy": scorer.generate_ids(inputs, 12), "held": held}
+
+
+def from_sharded_arrays(model, mesh):
+    """The tiny T5's scores from arrays that are split over all devices, on a mesh of their own."""
+    rows = NamedSharding(jax.make_mesh((8,), ("fsdp",)), PartitionSpec("fsdp"))
+    arrays, scorer = jax.device_put(tiny.t5()[1], rows), zsg_jax.load(model, mesh=mesh)
+    # On a CPU the transfer guard sees nothing, so NumPy's own way to an array is closed.
+    with mock.patch.object(type(arrays["shared.weight"]), "_value", property(lambda _: 1 / 0)):
+        scorer = scorer.with_weights(arrays)
+    return scorer.score_ids(*zip(*tiny.id_prompts(), strict=True))
 
 
 def traced_t0_steps(chips, make_mesh, dtype="bfloat16"):

@@ -26,7 +26,8 @@ MAY_IMPORT = {
     "results": {"text"},
     "training": {*NUMERICAL, "loading", "jax", "flax", "optax", "orbax"},
     "jobs": {*NUMERICAL, "families", "loading", "tasks", "results", "jax"},
-    "cli": {"jobs", "results", "scoring", "training"},
+    "lm_eval": {"loading", "scoring"},
+    "cli": {"text", "pipeline", "jobs", "results", "scoring", "training"},
 }
 
 

@@ -97,11 +97,13 @@ def test_flan_t5_small_scores_the_same_in_two_launched_processes(on_one_device, 
     assert_same([line["log_likelihoods"] for line in read_lines("out.jsonl")], on_one_device)
 
 
-def test_both_families_score_and_generate_on_a_mesh(t5_folder, gpt2_folder):
-    found = on_eight_devices(
+def test_both_families_score_and_generate_on_a_mesh(t5_folder, gpt2_folder, make_t5):
+    from_arrays, *found = on_eight_devices(
+        ["from_sharded_arrays", make_t5(seed=1), "data=2,model=4"],
         ["tiny_outputs", t5_folder, "data=2,model=4"],
         ["tiny_outputs", gpt2_folder, "data=4,model=2"],
     )
+    assert from_arrays == found[0]["scores"]
     for name, outputs in zip(("t5_1_1", "gpt2"), found, strict=True):
         np.testing.assert_allclose(
             np.concatenate(outputs["scores"]),

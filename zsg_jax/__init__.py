@@ -9,11 +9,12 @@ import contextlib
 import dataclasses
 import os
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, cast
 
 from zsg_jax.errors import ZsgError
 from zsg_jax.settings import (
+    IN_MEMORY,
     ClassifySettings,
     ModelSettings,
     RunSettings,
@@ -26,7 +27,7 @@ from zsg_jax.version import __version__ as __version__
 if TYPE_CHECKING:
     from zsg_jax.cli.commands import Call
     from zsg_jax.jobs.classification import Classified
-    from zsg_jax.pipeline.scorer import Scorer
+    from zsg_jax.loading.load import LoadedScorer as Scorer
     from zsg_jax.results.run_folder import Run
 
 __all__ = ["ZsgError", "classify", "compare", "evaluate", "load", "read_run", "report", "train"]
@@ -47,30 +48,42 @@ def load(model: _Path | None = None, **flags: Any) -> Scorer:
 
 
 def evaluate(
-    model: _Path | None = None,
-    tasks: _Path | Iterable[_Path] | None = None,
-    *,
-    quiet: bool = False,
-    **flags: Any,
+    model: _Path | Scorer | None = None, tasks: Any = None, *, quiet: bool = False, **flags: Any
 ) -> Run:
-    """`zsg eval`. The run reads like its `results.json`, and has `to_frame()`."""
-    with _called("eval", {"model": model, "tasks": tasks, **flags}, quiet) as call:
-        from zsg_jax.jobs.evaluation import Evaluation
+    """`zsg eval`. The run reads like its `results.json`, and has `to_frame()`.
 
-        given = call.settings
-        settings = given[ModelSettings], given[TaskSettings], given[RunSettings]
-        return Evaluation(*settings, call.observer).run()
+    `tasks` are names and files, or prompts: a data frame, or dictionaries with `input`, `options`
+    and `gold`.
+    """
+    if isinstance(tasks, Iterator):
+        tasks = list(tasks)
+    has_prompts = hasattr(tasks, "columns") or (
+        isinstance(tasks, Iterable) and any(isinstance(each, Mapping) for each in tasks)
+    )
+    flags["tasks"] = IN_MEMORY if has_prompts else tasks
+    with _called("eval", _with_model(flags, model), quiet) as call:
+        from zsg_jax.jobs.evaluation import Evaluation
+        from zsg_jax.tasks.prompt_tasks import tasks_in_memory
+
+        given = tasks_in_memory(tasks) if has_prompts else ()
+        settings = call.settings[TaskSettings], call.settings[RunSettings]
+        return Evaluation(_model_of(call, model), *settings, call.observer, given).run()
 
 
 def classify(
-    texts: _Path | Iterable[str], labels: str | Iterable[str], *, quiet: bool = False, **flags: Any
+    texts: _Path | Iterable[str],
+    labels: str | Iterable[str],
+    *,
+    model: _Path | Scorer | None = None,
+    quiet: bool = False,
+    **flags: Any,
 ) -> Classified:
     """`zsg classify`, for a file, a data frame or a list of texts."""
-    from zsg_jax.jobs import classification
+    from zsg_jax.jobs.classification import classify
 
-    with _called("classify", {"labels": labels, **flags}, quiet) as call:
-        settings = call.settings[ClassifySettings], call.settings[ModelSettings]
-        return classification.classify(texts, *settings, call.observer)
+    with _called("classify", _with_model({"labels": labels, **flags}, model), quiet) as call:
+        settings = call.settings[ClassifySettings]
+        return classify(texts, settings, _model_of(call, model), call.observer)
 
 
 def train(*, quiet: bool = False, **flags: Any) -> list[dict[str, float]]:
@@ -105,6 +118,19 @@ def report(*runs: Run | _Path, out: _Path) -> None:
         raise ZsgError("Give at least one run to report.")
     with _called("report", {}, quiet=True):
         write_reports(list(map(_as_run, runs)), [as_path(out)])
+
+
+def _with_model(flags: dict[str, Any], model: object) -> dict[str, Any]:
+    return flags if hasattr(model, "with_weights") else flags | {"model": model}
+
+
+def _model_of(call: Call, model: Any) -> ModelSettings | Scorer:
+    if not hasattr(model, "with_weights"):
+        return call.settings[ModelSettings]
+    for name in vars(call.settings[ModelSettings]):
+        if call.settings.is_set(name):
+            raise ZsgError(f"The model is a scorer already. Give `{name}` to zsg_jax.load.")
+    return cast("Scorer", model)
 
 
 def _as_run(run: Run | _Path) -> Run:

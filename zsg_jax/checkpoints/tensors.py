@@ -33,8 +33,9 @@ class StoredTensor:
             (slice(start, start + ROWS_COMPARED_AT_ONCE), *rest)
             for start in range(0, self.shape[0], ROWS_COMPARED_AT_ONCE)
         )
+        # Not NumPy's function, which would bring a device's arrays to the host.
         return self.shape == other.shape and all(
-            np.array_equal(self.read(block), other.read(block)) for block in blocks
+            (self.read(block) == other.read(block)).all() for block in blocks
         )
 
     def remembered(self) -> "StoredTensor":

@@ -10,6 +10,7 @@ import numpy as np
 from zsg_jax.checkpoints.vocabulary import Vocabulary
 from zsg_jax.errors import ZsgError, counted, first_repeated, located
 from zsg_jax.jobs.file_scoring import ranking
+from zsg_jax.loading.load import LoadedScorer
 from zsg_jax.loading.source import find_models
 from zsg_jax.observer import Observer
 from zsg_jax.outputs import refuse_inputs
@@ -57,7 +58,10 @@ class Classified:
 
 
 def classify(
-    texts: object, settings: ClassifySettings, model: ModelSettings, observer: Observer
+    texts: object,
+    settings: ClassifySettings,
+    model: ModelSettings | LoadedScorer,
+    observer: Observer,
 ) -> Classified:
     labels = settings.labels
     if settings.none_of_the_above:
@@ -79,8 +83,8 @@ def classify(
             refuse_inputs(out)
             check_writable(out, (row.record for row in rows))
         golds = _golds(rows, classes, settings, observer)
-        source = find_models(model)[-1]
-        obstacles = [_obstacle(row, source.vocabulary) for row in rows]
+        found = model if isinstance(model, LoadedScorer) else find_models(model)[-1]
+        obstacles = [_obstacle(row, found.format.vocabulary) for row in rows]
     for obstacle, count in Counter(filter(None, obstacles)).items():
         observer.note(f"No prediction for {counted(count, 'row')}: {obstacle}.")
 
@@ -97,7 +101,7 @@ def classify(
             values = [None] * (len(added) - 1) if obstacle else _outcome(next(stream))
             yield row.record | dict(zip(added, [*values, obstacle], strict=True))
 
-    with ranking(prompts(), source, out, observer) as stream:
+    with ranking(prompts(), found, out, observer) as stream:
         results = Spool[Fields]().add(labelled(stream))
         if out and cluster.is_leader():
             write_table(out, columns + added, results)

@@ -1,26 +1,29 @@
 """`zsg eval`: tasks are the pipeline's source, and a run folder is its sink."""
 
 import contextlib
+import copy
 import dataclasses
 import gc
 import itertools
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
+from zsg_jax.checkpoints.vocabulary import Vocabulary
 from zsg_jax.errors import ZsgError, refuse_unknown
 from zsg_jax.jobs import provenance
 from zsg_jax.jobs.inspection import checks_of, prepare_tasks
 from zsg_jax.jobs.t5x_metrics import write_t5x_metrics
 from zsg_jax.loading.known_models import look_up
-from zsg_jax.loading.load import describe, load
+from zsg_jax.loading.load import LoadedScorer, describe, load
 from zsg_jax.loading.self_test import self_test
 from zsg_jax.loading.source import ModelSource, find_models
 from zsg_jax.observer import Observer
 from zsg_jax.outputs import check_output
 from zsg_jax.pipeline.end_token import KeptDecisions, decide
-from zsg_jax.pipeline.preparation import EndToken
+from zsg_jax.pipeline.preparation import EndToken, Prepared
 from zsg_jax.pipeline.running import Generate, Method, Progress, method_named, run, scores_key
 from zsg_jax.pipeline.scorer import Scorer
 from zsg_jax.records import Scored, fingerprint
@@ -32,42 +35,43 @@ from zsg_jax.results.summary import Tally, summarise_dataset, summarise_suite
 from zsg_jax.scoring import cluster
 from zsg_jax.settings import MAX_NEW_TOKENS, ModelSettings, RunSettings, TaskSettings
 from zsg_jax.storage import FILES_READ, as_path, is_remote
+from zsg_jax.tasks.dataset import Dataset
 from zsg_jax.tasks.selection import BUILT_IN, select, without
-from zsg_jax.tasks.task import Task
+from zsg_jax.tasks.task import Selection, Task
 from zsg_jax.text.prompt_files import json_line
 
 BUILT_IN_NAMES = [dataset.name for dataset in BUILT_IN]
+# What was last prepared for a loaded scorer, which `with_weights` passes on with its vocabulary.
+_PREPARED: WeakKeyDictionary[Vocabulary, tuple[str, list[Prepared]]] = WeakKeyDictionary()
 
 
 class Evaluation:
-    """Reads and checks every prompt when it is made. `run` then loads the weights."""
+    """Reads and checks every prompt when it is made. `run` then loads the weights, unless the
+    model is a scorer already. `given` are a program's own prompts."""
 
     def __init__(
-        self, model: ModelSettings, tasks: TaskSettings, settings: RunSettings, observer: Observer
+        self,
+        model: ModelSettings | LoadedScorer,
+        tasks: TaskSettings,
+        settings: RunSettings,
+        observer: Observer,
+        given: Sequence[Dataset] = (),
     ):
-        self.model, self.tasks, self.settings, self.observer = model, tasks, settings, observer
-        self.folder = as_path(settings.out or self._default_folder())
+        self.loaded = model if isinstance(model, LoadedScorer) else None
+        self.model = model.source.settings if isinstance(model, LoadedScorer) else model
+        self.tasks, self.settings, self.observer = tasks, settings, observer
         with cluster.together() as facts:
+            self.sources = self._sources()
+            self.folder = as_path(settings.out or self._default_folder())
             if cluster.is_leader() and is_remote(self.folder):
                 check_output(self.folder / run_folder.RESULTS)
-            self.sources = self._chosen(find_models(model, settings.restore == "all"))
             facts["the checkpoints"] = repr([source.step for source in self.sources])
             facts["the method"] = settings.method
-        self_test(self.sources[-1], observer, generates=settings.method == "generate")
-        with cluster.together():
-            self.selection = select(tasks, model)
-            names = [*BUILT_IN_NAMES, *self.selection.datasets]
-            refuse_unknown(settings.tuned_on, names, "--tuned-on names no data set")
-            self.inputs = sorted(FILES_READ)
-            format = self.sources[-1].format
-            if format.vocabulary.fingerprint:
-                for task in self.selection.tasks:
-                    task.check_vocabulary(format.vocabulary.encode)
-        # The hosts must run the same steps, so a set that one of them lacks is skipped by all.
-        self.selection = without(self.selection, cluster.from_any(self.selection.missing))
-        if self.selection.missing:
-            observer.note(f"Going on without {', '.join(self.selection.missing)}: not on hand.")
-        self.prepared = prepare_tasks(self.selection.tasks, format, observer)
+        if not self.loaded:
+            self_test(self.sources[-1], observer, generates=settings.method == "generate")
+        self.selection = self._selection(given)
+        self.inputs = sorted(FILES_READ)
+        self.prepared = self._prepared()
         with cluster.together():
             if cluster.is_leader():
                 run_folder.refuse_unusable(self.folder)
@@ -79,14 +83,42 @@ class Evaluation:
         # The latest first: it decides on the end token for the whole sweep.
         latest, *_ = [self._evaluate(source) for source in reversed(self.sources)]
         if cluster.is_leader():
-            write_report([latest], self.folder / run_folder.REPORT)
+            write_report([run_folder.read_run(self.folder)], self.folder / run_folder.REPORT)
         return latest
+
+    def _selection(self, given: Sequence[Dataset]) -> Selection:
+        with cluster.together():
+            selection = select(self.tasks, self.model, given)
+            names = [*BUILT_IN_NAMES, *selection.datasets]
+            refuse_unknown(self.settings.tuned_on, names, "--tuned-on names no data set")
+            vocabulary = self.sources[-1].format.vocabulary
+            if vocabulary.fingerprint:
+                for task in selection.tasks:
+                    task.check_vocabulary(vocabulary.encode)
+        # The hosts must run the same steps, so a set that one of them lacks is skipped by all.
+        selection = without(selection, cluster.from_any(selection.missing))
+        if selection.missing:
+            self.observer.note(f"Going on without {', '.join(selection.missing)}: not on hand.")
+        return selection
+
+    def _prepared(self) -> dict[Task, Prepared]:
+        """A training loop asks for the same prompts at each of its steps."""
+        format, tasks = self.sources[-1].format, self.selection.tasks
+        content = repr((self.tasks, self.selection.datasets))
+        last_content, last = _PREPARED.get(format.vocabulary, (None, []))
+        if content == last_content:
+            return dict(zip(tasks, last, strict=True))
+        prepared = prepare_tasks(tasks, format, self.observer)
+        # Only a data set's summary shows that its rows and templates are still the same.
+        if self.loaded and all(task.dataset in self.selection.datasets for task in tasks):
+            _PREPARED[format.vocabulary] = content, list(prepared.values())
+        return prepared
 
     def _evaluate(self, source: ModelSource) -> Run:
         if source.vocabulary.fingerprint != self.sources[-1].vocabulary.fingerprint:
             raise ZsgError(f"{source.name} has another vocabulary than the sweep's latest step.")
         gc.collect()  # In a sweep, the last step's weights must leave the devices first.
-        scorer = load(source, self.observer)
+        scorer = copy.copy(self.loaded) if self.loaded else load(source, self.observer)
         if self.reads_text:
             self.end_token = self._end_token(scorer, source)
             scorer.format = scorer.format.with_end_token(self.end_token)
@@ -109,7 +141,7 @@ class Evaluation:
             missing=self.selection.missing,
             datasets=datasets,
             seqio_tasks=dict(self._own_metrics(scorer, tallies)),
-            sweep=[each.step for each in self.sources] if is_sweep else [],
+            sweep=self._sweep(),
             provenance=provenance.circumstances(
                 scorer, prompts, progress.newly_scored, seconds, self.inputs
             ),
@@ -123,10 +155,12 @@ class Evaluation:
 
     def _end_token(self, scorer: Scorer, source: ModelSource) -> EndToken:
         """What the weights had to decide stays with the folder, so that nothing later flips it."""
-        if scorer.format.end_token:
-            return scorer.format.end_token
+        if settled := scorer.format.settled_end_token:
+            return settled
         kept = KeptDecisions(self.folder)
         other_steps = [each.pinned_name for each in self.sources if each is not source]
+        if self.settings.step is not None:
+            other_steps.append(source.pinned_name)
         weights = scorer.weights_fingerprint()
         end_token = self.end_token or kept.find(weights, other_steps)
         end_token = end_token or decide(scorer.engine, scorer.format, list(self.prepared.values()))
@@ -170,19 +204,19 @@ class Evaluation:
         for name, data in self.selection.datasets.items():
             tasks = [task for task in tallies if task.dataset == name]
             templates = {task.template: result_of(task) for task in tasks}
-            yield (
-                name,
-                summarise_dataset(
-                    data, templates, map(tallies.__getitem__, tasks), self._is_seen(source, name)
-                ),
-            )
+            its_tallies, is_seen = [tallies[task] for task in tasks], self._is_seen(source, name)
+            yield name, summarise_dataset(data, templates, its_tallies, is_seen)
 
     def _is_seen(self, source: ModelSource, dataset: str) -> bool | None:
         """What is known of a published model is about the built-in sets, and no others."""
         if dataset in self.settings.tuned_on:
             return True
         known = look_up(self.settings.tuned_from or source.origin).trained_on
-        return dataset in known if known is not None and dataset in BUILT_IN_NAMES else None
+        if known is not None and dataset in BUILT_IN_NAMES:
+            return dataset in known
+        # An adapter has seen what its base has, and nobody has said what else.
+        of_base = look_up(source.base.origin).trained_on if source.base else None
+        return True if dataset in (of_base or ()) else None
 
     def _own_metrics(
         self, scorer: Scorer, tallies: dict[Task, Tally]
@@ -198,8 +232,9 @@ class Evaluation:
                 yield task.name, SeqioResult(metrics, self._file(task, scorer))
 
     def _save(self, finished: Run, source: ModelSource) -> None:
-        names = [run_folder.step_file(source.step)] if finished.result.sweep else []
-        if source is self.sources[-1]:
+        sweep = finished.result.sweep
+        names = [run_folder.step_file(source.step)] if sweep else []
+        if not sweep or source.step == sweep[-1]:
             names.append(run_folder.RESULTS)
         for name in names:
             if kept := run_folder.save_run(finished, name):
@@ -207,15 +242,31 @@ class Evaluation:
                     f"{self.folder} held results of other weights, settings or tasks. They are "
                     f"kept as {kept.name}."
                 )
+        if run_folder.RESULTS not in names and self.settings.step is not None:
+            # An earlier step came late. The latest one's results list the sweep.
+            latest = run_folder.read_run(self.folder / run_folder.step_file(sweep[-1])).result
+            listing = Run(self.folder, dataclasses.replace(latest, sweep=sweep))
+            run_folder.save_run(listing, run_folder.RESULTS)
         write_t5x_metrics(finished)
 
-    def _chosen(self, sources: list[ModelSource]) -> list[ModelSource]:
+    def _sweep(self) -> list[int | None]:
+        if self.settings.step is not None:
+            return [*sorted({*run_folder.saved_steps(self.folder), self.settings.step})]
+        return [source.step for source in self.sources] if len(self.sources) > 1 else []
+
+    def _sources(self) -> list[ModelSource]:
+        is_sweep = self.settings.restore == "all"
+        sources = [self.loaded.source] if self.loaded else find_models(self.model, is_sweep)
+        if is_sweep and self.settings.step is not None:
+            raise ZsgError("--step names the step of one model, and --restore all takes several.")
         if self.settings.restore == "specific" and len(sources) > 1:
             raise ZsgError(
                 f"{self.model.model} holds {len(sources)} checkpoints, and the restore mode is "
                 "'specific'. Name one of them, or give --restore latest or --restore all."
             )
-        return sources if self.settings.restore == "all" else sources[-1:]
+        if self.settings.step is not None:
+            return [sources[-1].changed(given_step=self.settings.step)]
+        return sources if is_sweep else sources[-1:]
 
     def _default_folder(self) -> Path:
         """The same command finds it again, on any devices."""
@@ -224,8 +275,9 @@ class Evaluation:
         # Only what differs from the defaults, so that a release with more settings finds it too.
         chosen = [
             (field.name, getattr(settings, field.name))
-            for settings in (model, self.tasks, self.settings)
+            for settings in (model, self.tasks, dataclasses.replace(self.settings, step=None))
             for field in dataclasses.fields(settings)
             if getattr(settings, field.name) != field.default
         ]
-        return Path("runs") / f"{name}-{fingerprint(chosen)[:6]}"
+        in_memory = "-in-memory" if self.sources[-1].is_in_memory else ""
+        return Path("runs") / f"{name}{in_memory}-{fingerprint(chosen)[:6]}"

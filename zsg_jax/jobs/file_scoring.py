@@ -1,12 +1,13 @@
 """`zsg score`: a file of prompts is the pipeline's source, and the same with scores its sink."""
 
 import contextlib
+import copy
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from zsg_jax.errors import ZsgError
-from zsg_jax.loading.load import describe, load
+from zsg_jax.loading.load import LoadedScorer, describe, load
 from zsg_jax.loading.self_test import self_test
 from zsg_jax.loading.source import ModelSource, find_models
 from zsg_jax.observer import Observer
@@ -40,22 +41,26 @@ def score_file(path: Path, out: Path, settings: ModelSettings, observer: Observe
 
 @contextlib.contextmanager
 def ranking(
-    prompts: Iterable[Prompt], source: ModelSource, out: Path | None, observer: Observer
+    prompts: Iterable[Prompt],
+    model: ModelSource | LoadedScorer,
+    out: Path | None,
+    observer: Observer,
 ) -> Iterator[Iterator[Scored]]:
     """Until the block has ended, the scores are kept beside `out`, so that the job can resume."""
     with cluster.together():
-        format = source.format
+        format = model.format
         if out and cluster.is_leader():
             check_output(out)
-    self_test(source, observer)
+    if isinstance(model, ModelSource):
+        self_test(model, observer)
     (prepared,) = prepare({"the prompts": prompts}, format)
-    scorer = load(source, observer)
+    scorer = load(model, observer) if isinstance(model, ModelSource) else copy.copy(model)
     with cluster.together():
         if out and cluster.is_leader():
             refuse_inputs(out)  # The weights' files are among them now.
-    end_token = format.end_token or decide(scorer.engine, format, [prepared])
+    end_token = format.settled_end_token or decide(scorer.engine, format, [prepared])
     scorer.format = format.with_end_token(end_token)
-    observer.note(describe(source, scorer, end_token))
+    observer.note(describe(scorer.source, scorer, end_token))
     if prepared.cut:
         observer.note(f"{prepared.cut:,} of {len(prepared):,} prompts are too long, and are cut.")
     if prepared.collapsed:

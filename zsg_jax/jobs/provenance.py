@@ -28,7 +28,7 @@ def model(source: ModelSource, scorer: Scorer) -> ModelSummary:
         step=source.step,
         weights_fingerprint=scorer.weights_fingerprint(),
         vocabulary_fingerprint=source.vocabulary.fingerprint or None,
-        config=dataclasses.asdict(source.checkpoint.config),
+        config=dataclasses.asdict(scorer.engine.model.config),
         adapter_base=source.base.pinned_name if source.base else None,
         origin=source.origin,
     )

@@ -1,11 +1,15 @@
 """Reads a checkpoint onto the mesh, and makes a scorer of it."""
 
+import copy
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 from jax.sharding import Mesh
 
 from zsg_jax.checkpoints import hub
+from zsg_jax.checkpoints.in_memory import place_weights, tensors_of
 from zsg_jax.checkpoints.loading import load_weights
 from zsg_jax.checkpoints.tensors import Checkpoint
 from zsg_jax.families.family import Family
@@ -13,11 +17,31 @@ from zsg_jax.loading.layout import Layout, choose_layout, hardware_at_hand, make
 from zsg_jax.loading.source import ModelSource
 from zsg_jax.models.arithmetic import Arithmetic
 from zsg_jax.observer import Observer
-from zsg_jax.pipeline.preparation import EndToken
+from zsg_jax.pipeline.preparation import EndToken, PromptFormat
 from zsg_jax.pipeline.scorer import Scorer
 from zsg_jax.scoring import cluster
 from zsg_jax.scoring.compiled_steps import keep_compiled_steps
 from zsg_jax.scoring.engine import Engine
+from zsg_jax.settings.keywords import in_python_terms
+
+
+class LoadedScorer(Scorer):
+    """A scorer that knows the files which describe its model."""
+
+    def __init__(self, engine: Engine, format: PromptFormat, source: ModelSource):
+        super().__init__(engine, format)
+        self.source = source
+
+    def with_weights(self, weights: Mapping[str, Any]) -> "LoadedScorer":
+        """The same model with other weights, which needs no compiling. `weights` has arrays under
+        Hugging Face's names, or is a T5X parameter tree."""
+        engine = copy.copy(self.engine)
+        with in_python_terms():
+            checkpoint = self.source.checkpoint_of(tensors_of(weights, engine.mesh))
+            engine.model = place_weights(engine.model, checkpoint, engine.mesh)
+        scorer = LoadedScorer(engine, self.format, self.source.changed(is_in_memory=True))
+        _agree_on_weights(scorer)
+        return scorer
 
 
 def load(
@@ -26,7 +50,7 @@ def load(
     *,
     scanned: bool | None = None,
     arithmetic: Arithmetic | None = None,
-) -> Scorer:
+) -> LoadedScorer:
     """The end token may still be undecided: see `zsg_jax.pipeline.end_token`.
 
     `scanned` and `arithmetic` replace the device's own choices."""
@@ -42,10 +66,8 @@ def load(
             hub.fetch_weights(whole.hub_id, whole.path, observer)
     with cluster.together(), observer.progress(f"Loading {source.name}", None):
         engine = load_engine(source.family, source.checkpoint, layout, make_mesh(layout))
-    scorer = Scorer(engine, source.format)
-    if jax.process_count() > 1:
-        with cluster.together() as facts:
-            facts["the weights"] = scorer.weights_fingerprint()
+    scorer = LoadedScorer(engine, source.format, source)
+    _agree_on_weights(scorer)
     return scorer
 
 
@@ -82,6 +104,12 @@ def yes_or_no(end_token: EndToken | None) -> str:
     if end_token is None:
         return "as the tasks have it"
     return "yes" if end_token.is_added else "no"
+
+
+def _agree_on_weights(scorer: Scorer) -> None:
+    if jax.process_count() > 1:
+        with cluster.together() as facts:
+            facts["the weights"] = scorer.weights_fingerprint()
 
 
 def _what_hosts_must_share(source: ModelSource) -> dict[str, str]:

@@ -57,29 +57,60 @@ class ModelSource:
     # Where the folder holds an adapter: it, and the model under it.
     adapter: lora.Adapter | None = None
     base: "ModelSource | None" = None
-    # A Trainer's final model has no step in its name.
-    final_step: int | None = None
+    # Of a model that has none in its name, such as a Trainer's final one.
+    given_step: int | None = None
     # The base of a sweep of adapters keeps in memory what it reads.
     remembers: bool = False
+    # A program has given other weights than the files'. The files still describe the model.
+    is_in_memory: bool = False
 
     @property
     def name(self) -> str:
-        return self.hub_id or str(self.path / (self.file or ""))
+        name = self.hub_id or str(self.path / (self.file or ""))
+        return f"{name} (weights in memory)" if self.is_in_memory else name
 
     @property
     def pinned_name(self) -> str:
         """A name that finds these very files again."""
+        if self.is_in_memory:
+            return self.name
         return f"{self.hub_id}@{self.path.name}" if self.hub_id else absolute(self.name)
 
     @property
     def origin(self) -> str | None:
         """The hub id of the model, or of what it was staged from."""
+        if self.is_in_memory:
+            return None
         return self.hub_id or (self._staged.provenance.origin if self._staged else None)
 
     @property
     def step(self) -> int | None:
         match = STEP_NAME.fullmatch(self.path.name)
-        return int(match[1]) if match else self.final_step
+        return int(match[1]) if match and self.given_step is None else self.given_step
+
+    @property
+    def stated_length(self) -> int | None:
+        """The longest sequence that config.json names."""
+        names = "n_positions", "max_position_embeddings", "n_ctx"
+        return next(filter(None, map((self._fields or {}).get, names)), None)
+
+    def changed(self, **changes: Any) -> "ModelSource":
+        """Without reading any file again."""
+        copy = dataclasses.replace(self, **changes)
+        vars(copy).update(vars(self) | changes)
+        return copy
+
+    def checkpoint_of(self, tensors: Tensors) -> Checkpoint:
+        """Other weights for this model, under transformers' names or T5X's."""
+        place = Path("The mapping of weights")
+        if "token_embedder/embedding" in tensors:
+            return t5x.checkpoint_from(tensors, place, self.config.activation)
+        if self._fields is None:
+            raise ZsgError(
+                f"{self.name} has no config.json, so its weights must be a T5X parameter tree."
+            )
+        whole = self.family.in_memory(self._fields, tensors)
+        return self.family.read_checkpoint(self._fields, whole, place)
 
     @functools.cached_property
     def family(self) -> Family:
@@ -367,5 +398,5 @@ def _checkpoints_in(folder: Path, settings: ModelSettings, is_sweep: bool) -> li
     # checkpoint, it may be a copy of that.
     state = optional_json(folder / "trainer_state.json")
     if state.get("global_step", 0) > max(paths) and not state.get("best_model_checkpoint"):
-        steps.append(ModelSource(settings, folder, final_step=state["global_step"]))
+        steps.append(ModelSource(settings, folder, given_step=state["global_step"]))
     return steps

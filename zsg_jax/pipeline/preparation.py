@@ -57,6 +57,10 @@ class PromptFormat(abc.ABC):
     def end_id(self) -> int:
         return self.vocabulary.end_id
 
+    @property
+    def settled_end_token(self) -> EndToken | None:
+        return None if self.end_token and self.end_token.is_provisional else self.end_token
+
     def with_end_token(self, end_token: EndToken) -> Self:
         decided = copy.copy(self)
         decided.end_token = end_token

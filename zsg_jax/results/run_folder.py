@@ -111,6 +111,12 @@ def step_file(step: int | None) -> str:
     return f"results.step_{step or 0}.json"
 
 
+def saved_steps(folder: Path) -> list[int]:
+    names = (file.name for file in folder.iterdir()) if folder.is_dir() else ()
+    matches = (re.fullmatch(r"results\.step_(\d+)\.json", name) for name in names)
+    return [int(match[1]) for match in matches if match]
+
+
 def refuse_unusable(folder: Path) -> None:
     """Before any compute is spent."""
     if folder.exists() and not folder.is_dir():
@@ -126,7 +132,10 @@ def save_run(run: Run, name: str) -> Path | None:
     """Results that the new ones do not include are kept under another name, which is returned."""
     file, config, kept = run.folder / name, run.folder / CONFIG, None
     earlier = read_run(file).result if file.exists() else None
-    if earlier and not _score_files(earlier) <= _score_files(run.result):
+    # As a sweep grows, the step that was its latest stays in a file of its own.
+    has_grown = earlier and earlier.model.step != run.result.model.step and run.result.sweep
+    stays = has_grown and earlier and earlier.sweep
+    if earlier and not stays and not _score_files(earlier) <= _score_files(run.result):
         kept = _keep(file, "results")
     if name == RESULTS:
         # Our own earlier one stands in its results. This may be a T5X run's folder, though.

@@ -77,6 +77,8 @@ def generate(
 
 
 class CausalEngine(Engine[Gpt2]):
+    is_causal = True
+
     def longest_input(self, longest_option: int) -> int:
         return self.model.config.positions + 1 - longest_option
 

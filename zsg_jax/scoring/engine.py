@@ -60,6 +60,9 @@ class _Window(NamedTuple):
 class Engine(abc.ABC, Generic[Model]):
     """A model on its mesh. A subclass schedules and launches the steps of one kind of model."""
 
+    # Whether options go on from the input's own tokens, and so share its room.
+    is_causal = False
+
     def __init__(self, model: Model, mesh: Mesh, capacity: Capacity):
         self.model, self.mesh, self.capacity = model, mesh, capacity
 

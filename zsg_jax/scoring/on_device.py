@@ -15,6 +15,8 @@ from zsg_jax.models.weights import sharding_of
 
 # What `greedy` writes in place of a token when the logits are not finite.
 NOT_FINITE = -1
+# As an option's last token, this stands for whichever token is likeliest there.
+LIKELIEST = -1
 
 # Other devices ignore these.
 GPU_OPTIONS = {
@@ -50,7 +52,10 @@ def edge_log_probabilities(
     edge_tokens: Int[Array, "rows edges"],
 ) -> Float[Array, "rows edges"]:
     chosen = jax.vmap(lambda row, slots, ids: row[slots, ids])(logits, edge_slots, edge_tokens)
-    return chosen - jnp.take_along_axis(jax.nn.logsumexp(logits, axis=-1), edge_slots, axis=1)
+    highest = jax.lax.stop_gradient(logits.max(axis=-1))
+    total = jnp.log(jnp.exp(logits - highest[..., None]).sum(axis=-1))
+    highest, total = (jnp.take_along_axis(each, edge_slots, axis=1) for each in (highest, total))
+    return jnp.where(edge_tokens == LIKELIEST, 0, chosen - highest) - total
 
 
 def greedy(

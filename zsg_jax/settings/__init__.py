@@ -12,6 +12,8 @@ from zsg_jax.settings.values import Settings, setting
 MAX_INPUT_TOKENS = 8192
 MAX_TARGET_TOKENS = 2048
 MAX_NEW_TOKENS = 256
+# Stands for the name of a task where a program gives the prompts.
+IN_MEMORY = "(prompts in memory)"
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,9 @@ class RunSettings(Settings):
         values.one_of("latest", "all", "specific"),
         "latest|all|specific",
         "which of a folder of checkpoints to evaluate",
+    )
+    step: int | None = setting(
+        None, values.whole_number(0), "N", "add the model to the run folder's sweep, as this step"
     )
     method: str = setting(
         "rank",

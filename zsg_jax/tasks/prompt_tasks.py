@@ -5,17 +5,20 @@ a template of its `dataset`, and lines with the same `row` are one example.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from zsg_jax.errors import ZsgError, located
 from zsg_jax.records import Fields, Row
-from zsg_jax.settings import TaskSettings
+from zsg_jax.settings import IN_MEMORY, TaskSettings
 from zsg_jax.tasks.dataset import ONLY_TEMPLATE, Dataset, ReadyPrompts, clean_name
-from zsg_jax.text.prompt_files import read_prompt_file
+from zsg_jax.text.columns import Wanted, is_missing
+from zsg_jax.text.prompt_files import read_prompt_file, read_prompts
 from zsg_jax.text.spool import Spool, Spooled
+from zsg_jax.text.structured import object_records
+from zsg_jax.text.tables import TableRow
 
 
 @dataclass(eq=False)
@@ -41,10 +44,24 @@ class PromptFileTask(Dataset):
 
 
 def read_prompt_tasks(path: Path) -> list[PromptFileTask]:
+    return _tasks_of(read_prompt_file(path, ("gold",)), path, path.stem)
+
+
+def tasks_in_memory(prompts: object) -> list[PromptFileTask]:
+    """From a data frame, or from dictionaries like the file's lines."""
+    records = object_records(prompts, Wanted(("input", "options", "gold")))
+    # A data frame has a missing value where a file would have no key.
+    filled = (
+        (place, {k: v for k, v in row.items() if not is_missing(v)}) for place, row in records
+    )
+    return _tasks_of(read_prompts(filled, ("gold",)), Path(IN_MEMORY), "prompts")
+
+
+def _tasks_of(lines: Iterable[TableRow], path: Path, stem: str) -> list[PromptFileTask]:
     numbers: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
 
     def rows() -> Iterator[tuple[str, Row]]:
-        for place, fields, record in read_prompt_file(path, ("gold",)):
+        for place, fields, record in lines:
             group = str(record.get("dataset", ""))
             task = str(record.get("task", ONLY_TEMPLATE))
             taken = numbers[group][task]
@@ -63,7 +80,7 @@ def read_prompt_tasks(path: Path) -> list[PromptFileTask]:
         raise ZsgError(f"{path} holds no prompt.")
     tasks = []
     for group, templates in numbers.items():
-        name = f"{path.stem}_{group}" if len(numbers) > 1 else path.stem
+        name = f"{stem}_{group}" if len(numbers) > 1 else stem
         tasks.append(PromptFileTask(clean_name(name), list(templates), path, spooled, group))
     return tasks
 

@@ -31,12 +31,15 @@ from zsg_jax.tasks.users_seqio import SeqioTask
 BUILT_IN = [dataset for suite in SUITES.values() for dataset in suite]
 
 
-def select(settings: TaskSettings, model: ModelSettings = ModelSettings()) -> Selection:
-    """Reads the rows of the chosen tasks."""
+def select(
+    settings: TaskSettings, model: ModelSettings = ModelSettings(), given: Sequence[Dataset] = ()
+) -> Selection:
+    """Reads the rows of the chosen tasks. Data sets that are `given` take the place of names."""
     check_folders(settings)
     selection = Selection([], {}, {}, {})
     with set_up_for_users_code(settings, model):
-        named, own = _look_up(settings.tasks)
+        named, own = _look_up(() if given else settings.tasks)
+        named |= {dataset: set(dataset.template_names) for dataset in given}
         if twice := first_repeated(each.name for each in (*named, *own)):
             raise ZsgError(f"Two tasks are named {twice!r}. Rename a file, or give it a `name`.")
         _add_datasets(selection, named, settings, may_be_none=bool(own))

@@ -1,18 +1,23 @@
 """Files of ready prompts: a JSON object a line, with `input` and `options`."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from zsg_jax.errors import located
+from zsg_jax.text.columns import Record
 from zsg_jax.text.documents import read_json_lines
 from zsg_jax.text.prompts import check_texts
 from zsg_jax.text.tables import TableRow, match_columns
 
 
 def read_prompt_file(path: Path, needed: tuple[str, ...] = ()) -> Iterator[TableRow]:
-    for number, record in read_json_lines(path):
-        place = f"{path}, line {number}"
+    lines = ((f"{path}, line {number}", record) for number, record in read_json_lines(path))
+    return read_prompts(lines, needed)
+
+
+def read_prompts(records: Iterable[Record], needed: tuple[str, ...]) -> Iterator[TableRow]:
+    for place, record in records:
         names = ("input", "options", *needed)
         keys = {name: name for name in names}
         if not keys.keys() <= record.keys():
