@@ -99,10 +99,8 @@ def main() -> None:
         sides.append(json.loads(done.stdout.splitlines()[-1]))
     for name in TASKS:
         ours, theirs = (side[name] for side in sides)
-        ratio = theirs["seconds"] / ours["seconds"]
-        print(
-            f"{name}: hf {theirs['seconds']:.1f} s against {ours['seconds']:.1f} s, {ratio:.1f} times"
-        )
+        slow, fast = theirs["seconds"], ours["seconds"]
+        print(f"{name}: hf {slow:.1f} s against {fast:.1f} s, {slow / fast:.1f} times")
         for metric, value in theirs["metrics"].items():
             print(f"  {metric}: {value:.6g} against {ours['metrics'][metric]:.6g}")
     ours, theirs = (side["greedy"]["answers"] for side in sides)

@@ -152,3 +152,8 @@ def test_the_accuracy_has_its_interval_and_baseline(t5_folder):
     # Wilson's interval for 2 of 10.
     figures = found.accuracy, found.low, found.high, found.majority
     assert figures == pytest.approx((0.2, 0.0567, 0.5098, 0.8), abs=1e-4)
+
+
+def test_classes_that_the_model_cannot_tell_apart_are_refused(t5_folder):
+    with pytest.raises(zsg_jax.ZsgError, match="cannot tell the classes '好' and '坏' apart"):
+        zsg_jax.classify(["The soup."], ["好", "坏"], model=t5_folder, quiet=True)

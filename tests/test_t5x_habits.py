@@ -298,3 +298,26 @@ def test_the_plan_for_t0_needs_no_weights(zsg, spiece, task_file, name, mesh, gi
 )
 def test_a_plan_that_cannot_work_says_what_would(zsg, flags, message):
     assert message in zsg("plan", "--gin_file", "models/t0.gin", *flags, status=2).err
+
+
+def test_a_task_with_unequal_weights_gets_only_its_own_metrics(t5_folder, spiece):
+    rows = {"idx": [[0, 0], [0, 1], [1, 0], [1, 1]], "inputs": ["The cat"] * 2 + ["The bus"] * 2}
+    rows |= {"targets": ["a", "b"] * 2, "is_correct": [True, False] * 2, "weight": [1.0, 1, 3, 3]}
+    feature = seqio.Feature(seqio.SentencePieceVocabulary(str(spiece)))
+    seqio.TaskRegistry.add(
+        "weighted",
+        seqio.FunctionDataSource(
+            lambda split, shuffle_files: tf.data.Dataset.from_tensor_slices(rows), ["validation"]
+        ),
+        {"inputs": feature, "targets": feature},
+        [seqio.preprocessors.tokenize],
+        metric_fns=[
+            lambda targets, scores: {"rows": len(scores)},
+            lambda targets, predictions, aux_values: {"never": 0},
+        ],
+    )
+    run = zsg_jax.evaluate(t5_folder, "weighted", quiet=True)
+    assert not run["datasets"] and set(run["seqio_tasks"]["weighted"]["metrics"]) == {
+        "rows",
+        "not_run",
+    }

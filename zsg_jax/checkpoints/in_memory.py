@@ -1,6 +1,7 @@
 """Weights that a program holds as arrays, as a training loop does."""
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -42,9 +43,8 @@ def place_weights(model: Model, checkpoint: Checkpoint, mesh: Mesh) -> Model:
         layers = []
         for tensor in matched[name]:
             values = tensor.read(tuple(slice(None) for _ in tensor.shape))
-            layers.append(jax.device_put(values.reshape(shape).astype(wanted.dtype), sharding))
-        whole = jnp.stack(layers) if is_stacked else jnp.copy(layers[0])
-        return jax.device_put(whole, wanted.sharding)
+            layers.append(_resharded(values.reshape(shape).astype(wanted.dtype), sharding))
+        return _resharded(jnp.stack(layers) if is_stacked else jnp.copy(layers[0]), wanted.sharding)
 
     return with_values(model, mesh, placed)
 
@@ -66,6 +66,21 @@ def _tensor(name: str, leaf: Any, mesh: Mesh) -> StoredTensor:
         raise ZsgError(f"{name} is of type {array.dtype}, and not an array of floats.")
     if not isinstance(array, jax.Array):
         return StoredTensor(array.shape, array.__getitem__, id(leaf))
-    # From device to device, and a tensor at a time. The caller's mesh may be another than ours.
-    everywhere = NamedSharding(mesh, PartitionSpec())
-    return StoredTensor(array.shape, lambda at: jax.device_put(array, everywhere)[at], id(leaf))
+    return StoredTensor(array.shape, lambda index: _on_every_device(array, mesh)[index], id(leaf))
+
+
+def _on_every_device(array: jax.Array, mesh: Mesh) -> jax.Array:
+    """Gathered on the caller's own mesh first, which may have other devices or another order."""
+    if isinstance(array.sharding, NamedSharding):
+        array = _resharded(array, NamedSharding(array.sharding.mesh, PartitionSpec()))
+    return jax.device_put(array, sharding_of(mesh))
+
+
+def _resharded(array: jax.Array, sharding: Any) -> jax.Array:
+    """`jax.device_put` would take it through the host."""
+    return _sending_to(sharding)(array)
+
+
+@functools.cache
+def _sending_to(sharding: Any) -> Callable[[jax.Array], jax.Array]:
+    return jax.jit(lambda array: array, out_shardings=sharding)

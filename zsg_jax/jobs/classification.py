@@ -84,6 +84,7 @@ def classify(
             check_writable(out, (row.record for row in rows))
         golds = _golds(rows, classes, settings, observer)
         found = model if isinstance(model, LoadedScorer) else find_models(model)[-1]
+        _refuse_alike(labels, found.format.vocabulary)
         obstacles = [_obstacle(row, found.format.vocabulary) for row in rows]
     for obstacle, count in Counter(filter(None, obstacles)).items():
         observer.note(f"No prediction for {counted(count, 'row')}: {obstacle}.")
@@ -106,6 +107,18 @@ def classify(
         if out and cluster.is_leader():
             write_table(out, columns + added, results)
     return _graded(results, [None if gold is None else labels[gold] for gold in golds])
+
+
+def _refuse_alike(labels: Sequence[str], vocabulary: Vocabulary) -> None:
+    """Of classes with the same tokens, the first would always win."""
+    label_of: dict[tuple[int, ...], str] = {}
+    for label in labels:
+        earlier = label_of.setdefault(tuple(vocabulary.encode(label)), label)
+        if earlier != label:
+            raise ZsgError(
+                f"The model cannot tell the classes {earlier!r} and {label!r} apart: its "
+                "vocabulary gives both the same tokens. Rename them, or use another model."
+            )
 
 
 def _obstacle(row: TableRow, vocabulary: Vocabulary) -> str | None:

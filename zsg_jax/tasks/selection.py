@@ -45,7 +45,7 @@ def select(
         _add_datasets(selection, named, settings, may_be_none=bool(own))
         for task in (SeqioTask(each, settings, model) for each in own):
             selection.tasks.append(task)
-            if task.is_ranking:
+            if task.gets_accuracy:
                 selection.datasets[task.name] = task.summary(settings.seed)
     if not selection.tasks:
         raise ZsgError("The chosen tasks and --templates leave nothing to evaluate.")

@@ -44,6 +44,11 @@ class SeqioTask(Task):
         numbered = ((number, None) for number in range(len(self._examples)))
         self._chosen = sample(numbered, settings.limit, settings.seed)
         self.size = len(self._chosen)
+        weights = {
+            float(row.get("weight", 1)) for _, rows in self._chosen_examples() for row in rows
+        }
+        # Our accuracy counts examples equally. Where the task does not, only its own metrics stand.
+        self.gets_accuracy = self.is_ranking and len(weights) == 1
 
     def summary(self, seed: int) -> DataSummary:
         digest = hashlib.sha256()
@@ -82,12 +87,14 @@ class SeqioTask(Task):
         rows = [row for _, example in self._chosen_examples() for row in example]
         outputs = {ModelOutputType.SCORE: np.array(scores)}
         # `metric_objs` has the `metric_fns` too.
-        metrics, features, found = self.task.metric_objs, self.task.output_features, {}
+        metrics, features = self.task.metric_objs, self.task.output_features
+        found: Fields = {}
         if any(metric.model_output_type == ModelOutputType.PREDICTION for metric in metrics):
             outputs[ModelOutputType.PREDICTION] = _padded_predictions(generate())
         try:
             for metric in metrics:
                 if metric.model_output_type not in outputs:
+                    found["not_run"] = "a metric that needs auxiliary values or intermediates"
                     continue
                 output = outputs[metric.model_output_type]
                 state = metric.from_model_output(rows, output, features, "targets")
