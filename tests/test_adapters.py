@@ -105,7 +105,7 @@ def test_a_saved_embedding_keeps_its_ties_unless_it_is_a_module_to_save(tmp_path
 
 def test_a_base_that_has_moved_is_given_by_a_flag(adapter, tmp_path, task_file, zsg):
     moved = (tmp_path / "base").rename(tmp_path / "moved")
-    with pytest.raises(ZsgError, match=r"no model at .*base.*--adapter-base"):
+    with pytest.raises(ZsgError, match=r"no model at .*base.*`adapter_base`"):
         zsg_jax.load(adapter)
     assert_scores(adapter, adapter_base=moved)
     zsg("eval", "--model", adapter, "--adapter-base", moved, "--tasks", task_file, "--out", "run")

@@ -58,7 +58,7 @@ TOUCHING = """
 import asyncio, json, os, sys, types, zipfile
 import gcsfs.retry, gcsfs.credentials, google.auth.exceptions
 from zsg_jax import ZsgError, buckets, storage
-from zsg_jax.checkpoints import t5x, vocabulary
+from zsg_jax.checkpoints import t5x, vocabulary_reading
 from zsg_jax.cli.main import run
 from zsg_jax.outputs import check_output
 gcsfs.retry.asyncio = types.SimpleNamespace(sleep=lambda _: asyncio.sleep(0))
@@ -95,7 +95,7 @@ found["zip"] = outcome(zipfile.ZipFile, storage.as_path("gs://bucket/midway/file
 found["absent"] = outcome(storage.read_bytes, storage.as_path("gs://bucket/none"))
 found["no bucket"] = outcome(check_output, storage.as_path("gs://mistyped/run"))
 found["interrupted"] = outcome(interrupted, storage.as_path("gs://bucket/half"))
-found["t5"] = outcome(vocabulary.read_vocabulary, "gs://t5-data/vocabs/cc_all.32000/s.model")
+found["t5"] = outcome(vocabulary_reading.read_vocabulary, "gs://t5-data/vocabs/cc_all.32000/s.model")
 for place in ("forbidden", "expired", "empty"):
     folder = storage.as_path(f"gs://bucket/{place}")
     found[f"zarr {place}"] = outcome(t5x._zarr, folder, "target.weight", False)

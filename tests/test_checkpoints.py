@@ -342,7 +342,7 @@ def test_byt5_reads_bytes(make_t5):
 
 def test_a_vocabulary_is_asked_for_and_must_fit(tmp_path, spiece):
     formats.write_t5x(tmp_path / "model", tiny.t5()[1])
-    with pytest.raises(ZsgError, match="--vocabulary"):
+    with pytest.raises(ZsgError, match="Give one with `vocabulary`"):
         zsg_jax.load(tmp_path / "model").score(["a"], [["b", "c"]])
     big = tiny.save(tmp_path / "big", *tiny.t5(vocabulary_size=32128))
     with pytest.raises(ZsgError, match=r"400 tokens, but .* was made for 32,128"):
