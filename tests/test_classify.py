@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas
 import pytest
+from conftest import SHARED, needs_shared
 
 import zsg_jax
 from zsg_jax.text.questions import wordings
@@ -157,3 +158,32 @@ def test_the_accuracy_has_its_interval_and_baseline(t5_folder):
 def test_classes_that_the_model_cannot_tell_apart_are_refused(t5_folder):
     with pytest.raises(zsg_jax.ZsgError, match="cannot tell the classes '好' and '坏' apart"):
         zsg_jax.classify(["The soup."], ["好", "坏"], model=t5_folder, quiet=True)
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "flags", "expected"),
+    [
+        ("excel_windows.csv", {}, 3),
+        ("excel_unicode.txt", {}, 3),
+        ("rows.jsonl.gz", {}, 3),
+        ("excel_tab_delimited.txt", {"label_column": "team"}, 12),
+        ("pandas_default.json", {}, 12),
+        ("no_header.csv", {"column": 3}, 3),
+        ("nan.jsonl", {}, 2),
+        ("other_scripts.csv", {}, 0),
+        ("no_text_column.csv", {}, "no column 'text' among 'id', 'kind', 'message'"),
+        ("hidden_sheet.xlsx", {}, "no column 'text'"),
+        ("unquoted_comma.csv", {}, "line 2"),
+        ("unquoted_line_break.csv", {}, "line 3"),
+    ],
+)
+def test_the_shared_tables(t5_scorer, name, flags, expected):
+    """`expected` is the number of predictions, or the error."""
+    arguments = SHARED / "cases/tables" / name, "billing,delivery,software"
+    flags = flags | {"model": t5_scorer, "out": "out.csv", "quiet": True}
+    if isinstance(expected, str):
+        with pytest.raises(zsg_jax.ZsgError, match=expected):
+            zsg_jax.classify(*arguments, **flags)
+    else:
+        assert sum(map(bool, zsg_jax.classify(*arguments, **flags).predictions)) == expected

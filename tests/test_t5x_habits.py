@@ -307,7 +307,8 @@ def test_a_task_with_unequal_weights_gets_only_its_own_metrics(t5_folder, spiece
     seqio.TaskRegistry.add(
         "weighted",
         seqio.FunctionDataSource(
-            lambda split, shuffle_files: tf.data.Dataset.from_tensor_slices(rows), ["validation"]
+            lambda split, shuffle_files, seed=None: tf.data.Dataset.from_tensor_slices(rows),
+            ["validation"],
         ),
         {"inputs": feature, "targets": feature},
         [seqio.preprocessors.tokenize],

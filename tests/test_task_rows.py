@@ -223,3 +223,20 @@ def test_p3s_winogrande_templates_on_rows_of_our_own(zsg, file):
     )
     zsg("prompts", "--tasks", "t.yaml", "--out", "p.jsonl")
     assert [p["options"][p["gold"]] for p in read_lines("p.jsonl")] == ["the cat", "Al"] * 5
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "{{ 'Read: ' ~ a ~ ' Where?' }}",
+        "{{ 'Read: %s Where?' % a }}",
+        "{% set all %}Read: {{ a | lower }} Where?{% endset %}{{ all }}",
+        "{% for part in a.split('!') %}{{ part }}{% endfor %} Where?",
+    ],
+)
+def test_the_question_stays_however_the_text_is_printed(t5_folder, body):
+    run = zsg_jax.evaluate(
+        t5_folder, long_task(body, a=FILLER * 30), max_input_tokens=99, quiet=True
+    )
+    (scored,) = run.scores("t", "t")
+    assert scored.cut.kept_input.endswith(" Where?")

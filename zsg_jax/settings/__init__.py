@@ -139,7 +139,10 @@ class ClassifySettings(Settings):
         "of the texts (default: text), or its number if there is no header",
     )
     label_column: str | None = setting(
-        None, values.text, "NAME", "of the right classes, for an accuracy (default: label, if any)"
+        None,
+        values.column,
+        "NAME",
+        "of the right classes, for an accuracy (default: label, if any)",
     )
     none_of_the_above: bool = setting(False, values.switch, "", "offer that answer too")
     question: str | None = setting(None, values.text, "TEXT", "the wording before the classes")

@@ -42,6 +42,11 @@ def text(value: object) -> str:
     return str(os.fspath(value))
 
 
+def column(value: object) -> str:
+    """A name, or a number."""
+    return str(value) if isinstance(value, numbers.Integral) else text(value)
+
+
 def texts(value: object) -> tuple[str, ...]:
     is_one = isinstance(value, str | bytes | os.PathLike | Mapping)
     if is_one or not isinstance(value, Iterable):

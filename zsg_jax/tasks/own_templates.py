@@ -145,7 +145,7 @@ class OwnTemplate:
             return None
         if self.template.has_target and row.label is not None:
             self._check_target(prompt, row.label)
-        return prompt._replace(values=self._values(prompt))
+        return prompt._replace(values=self._values(prompt, row))
 
     def _check_target(self, prompt: Prompt, label: int) -> None:
         classes = [self._class_of.get(label_key(option)) for option in prompt.options]
@@ -171,11 +171,13 @@ class OwnTemplate:
             "out `label` and `classes`"
         )
 
-    def _values(self, prompt: Prompt) -> tuple[tuple[int, int], ...]:
+    def _values(self, prompt: Prompt, row: Row) -> tuple[tuple[int, int], ...]:
         """Where the printed values stand in the input, apart from the options."""
         spans, position = [], 0
         listing = sum(len(option) + CHARACTERS_AROUND_AN_OPTION for option in prompt.options)
-        for value in map(str.strip, self.template.printed):
+        cells = [cell.strip() for cell in row.fields.values() if isinstance(cell, str)]
+        printed = map(str.strip, self.template.printed)
+        for value in (part for whole in printed for part in _from_data(whole, cells)):
             start = prompt.input.find(value, position)
             if start < 0 or not value:
                 continue
@@ -184,6 +186,14 @@ class OwnTemplate:
             if not lists_options and value not in prompt.options:
                 spans.append((start, position))
         return tuple(spans)
+
+
+def _from_data(printed: str, cells: list[str]) -> list[str]:
+    """An expression such as `text ~ " Why?"` prints words of the template's own with the data."""
+    if printed in cells:
+        return [printed]
+    within = sorted((cell for cell in cells if cell in printed), key=printed.index)
+    return within if 2 * sum(map(len, within)) > len(printed) else [printed]
 
 
 def refuse_unusable(templates: Sequence[OwnTemplate]) -> None:
