@@ -134,7 +134,7 @@ class ClassifySettings(Settings):
     labels: tuple[str, ...] = setting((), values.labels, "A,B,C", 'class names; "quote, commas"')
     column: str | None = setting(
         None,
-        values.text,
+        values.column,
         "NAME",
         "of the texts (default: text), or its number if there is no header",
     )
