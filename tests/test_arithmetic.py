@@ -14,9 +14,8 @@ from zsg_jax.loading.layout import Hardware, choose_arithmetic, choose_layout
 from zsg_jax.loading.load import load
 from zsg_jax.loading.source import find_models
 from zsg_jax.models.arithmetic import Arithmetic
-from zsg_jax.models.attention import Mask, attend
+from zsg_jax.models.attention import Mask, attend, folding_pays
 from zsg_jax.models.config import T5Config
-from zsg_jax.models.t5 import folding_pays
 from zsg_jax.models.weights import named_weights
 from zsg_jax.pipeline.scorer import Scorer
 from zsg_jax.records import Request

@@ -15,6 +15,8 @@ from zsg_jax.models.layers import without_block
 from zsg_jax.models.weights import Model, named_weights, with_values
 
 THREADS = 8
+# A file may have these fused with the head size.
+HEAD_AXES = ("heads", "key_heads")
 
 
 def load_weights(model: Model, checkpoint: Checkpoint, mesh: Mesh) -> Model:
@@ -68,7 +70,7 @@ def matched_tensors(model: Model, checkpoint: Checkpoint) -> dict[str, list[Stor
 
 def _fused_shape(sizes: dict[str, int]) -> tuple[int, ...]:
     return tuple(
-        size * sizes.get("head_size", 1) if axis == "heads" else size
+        size * sizes.get("head_size", 1) if axis in HEAD_AXES else size
         for axis, size in sizes.items()
         if axis != "head_size"
     )
@@ -85,8 +87,9 @@ def _read_block(
     span_of = dict(zip(axes, spans, strict=True))
     by_layer = block if span_of.pop("layers", None) else block[None]
     if len(layers[0].shape) < len(span_of):
-        head_size, heads = len(span_of.pop("head_size")), span_of["heads"]
-        span_of["heads"] = range(heads.start * head_size, heads.stop * head_size)
+        (axis,) = span_of.keys() & HEAD_AXES
+        head_size, heads = len(span_of.pop("head_size")), span_of[axis]
+        span_of[axis] = range(heads.start * head_size, heads.stop * head_size)
     index = tuple(slice(span.start, span.stop) for span in span_of.values())
 
     def fill(target: np.ndarray, tensor: StoredTensor) -> None:

@@ -17,7 +17,7 @@ from zsg_jax.errors import ZsgError
 from zsg_jax.families.family import Family
 from zsg_jax.models.arithmetic import Arithmetic
 from zsg_jax.models.config import Config
-from zsg_jax.models.weights import MESH_AXIS_OF, named_weights
+from zsg_jax.models.weights import named_weights, split_axis
 from zsg_jax.scoring.encoder_decoder_schedule import encoder_row_for
 from zsg_jax.scoring.option_tree import MAX_TREE_SLOTS
 from zsg_jax.scoring.packing import Capacity, power_of_two_within
@@ -206,9 +206,8 @@ def _weight_bytes(model: nnx.Module, model_shards: int) -> int:
     """On each device."""
     total = 0
     for _, weight in named_weights(model):
-        is_split = any(MESH_AXIS_OF[axis] == "model" for axis in weight.logical_axes)
         size = math.prod(weight.shape) * weight.dtype.itemsize
-        total += size // model_shards if is_split else size
+        total += size // model_shards if split_axis(weight, model_shards) else size
     return total
 
 

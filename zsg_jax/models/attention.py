@@ -1,6 +1,6 @@
 """Attention, its masks and its cache, for every family.
 
-Axis letters: b rows, q queries, m keys, h heads, g key heads, k head size.
+Axis letters: b rows, q queries, m keys, h heads, g key heads, k head size, d width.
 """
 
 from functools import partial
@@ -46,6 +46,10 @@ class Mask(NamedTuple):
         return Mask(None, Mask(self.visible, bias).as_one_bias().astype(jnp.bfloat16))
 
 
+# The encoder's output, and the mask that hides other prompts' part of it.
+Memory = tuple[Float[Array, "b m d"], Mask]
+
+
 def attend(
     arithmetic: Arithmetic,
     queries: Float[Array, "b q h k"],
@@ -66,9 +70,7 @@ def attend(
     grouped = queries.reshape(rows, length, groups, -1, size).transpose(0, 3, 1, 2, 4)
     grouped = grouped.reshape(rows, -1, groups, size)
     scores = arithmetic.product("bqgk,bgmk->bgqm", grouped, keys).reshape(rows, heads, length, -1)
-    if soft_cap is not None:
-        scores = soft_cap * jnp.tanh(scores / soft_cap)
-    scores = mask.applied_to(scores)
+    scores = mask.applied_to(soft_capped(scores, soft_cap))
     attention = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
     # Dividing by this only after the values are mixed saves a pass over the scores.
     total = attention.sum(axis=-1, keepdims=True)
@@ -77,6 +79,44 @@ def attend(
     attention = attention.reshape(rows, groups, -1, keys.shape[2])
     mixed = arithmetic.product("bgqm,bgmk->bgqk", attention, values)
     return (mixed.reshape(rows, heads, length, size) / total).swapaxes(1, 2)
+
+
+def soft_capped(x: Array, cap: float | None) -> Array:
+    return x if cap is None else cap * jnp.tanh(x / cap)
+
+
+def attend_folded(
+    arithmetic: Arithmetic,
+    queries: Float[Array, "b q h k"],
+    memory: Float[Array, "b m d"],
+    key_weight: Float[Array, "d h k"],
+    value_weight: Float[Array, "d h k"],
+    mask: Mask,
+    *,
+    soft_cap: float | None = None,
+) -> Float[Array, "b q h k"]:
+    """Cross-attention's sums in another order: the few queries are projected, not the long memory.
+    The wide arrays' axes are in orders that cuBLAS writes and reads without a transpose."""
+    wide_queries = arithmetic.inner_product("qbhk,dhk->hqbd", queries.swapaxes(0, 1), key_weight)
+    scores = soft_capped(arithmetic.product("hqbd,bmd->bhqm", wide_queries, memory), soft_cap)
+    attention = jax.nn.softmax(mask.applied_to(scores).swapaxes(1, 2))
+    mixed = arithmetic.inner_product("bqhm,bmd->bqhd", attention, memory)
+    return arithmetic.inner_product("bqhd,dhk->bqhk", mixed, value_weight)
+
+
+def folding_pays(
+    query_shape: tuple[int, ...], memory_shape: tuple[int, ...], flops_per_byte: int, group: int = 1
+) -> bool:
+    """Whether cross-attention is faster with its projections folded, by FLOPs and by traffic.
+    A `group` of heads shares its keys."""
+    (_, queries, heads, head_size), (_, keys, width) = query_shape, memory_shape
+    folded_flops = 4 * queries * heads * width * (head_size + keys)
+    projected_flops = 4 * keys * heads * head_size * (width // group + queries)
+    # In bfloat16: two wide arrays written and read, the scores in float32 and again as weights, and
+    # the memory read twice. The other way, only reading keys and values is not hidden by products.
+    folded_bytes = queries * heads * (8 * width + 12 * keys) + 4 * keys * width
+    projected_bytes = 4 * keys * heads * head_size // group
+    return projected_flops - folded_flops > flops_per_byte * (folded_bytes - projected_bytes)
 
 
 def _is_fused(arithmetic: Arithmetic, queries: Array, keys: Array) -> bool:

@@ -78,4 +78,91 @@ class Gpt2Config:
         return positions, types
 
 
-Config = T5Config | Gpt2Config
+@dataclass(frozen=True)
+class Rotary:
+    """Rotary positions. Linear scaling slows all frequencies, and Llama 3's only the low ones."""
+
+    base: float = 10_000.0
+    slowing: float = 1.0
+    # A frequency with fewer turns than the first number within `trained_positions` is slowed in
+    # full, and one with more than the second not at all.
+    turns: tuple[float, float] | None = None
+    trained_positions: int = 0
+
+
+@dataclass(frozen=True)
+class LlamaConfig:
+    """Also that of Mistral, Qwen, Gemma and each half of T5Gemma. The defaults are Llama's."""
+
+    vocabulary_size: int
+    width: int
+    heads: int
+    key_heads: int
+    head_size: int
+    mlp_width: int
+    layers: int
+    positions: int
+    query_scale: float
+    activation: Activation = "silu"
+    norm_epsilon: float = 1e-6
+    tied_head: bool = False
+    rotary: Rotary = Rotary()
+    # In these layers a token sees only those that are fewer than `window` positions away. Gemma 3
+    # gives them frequencies of their own.
+    sliding_layers: tuple[int, ...] = ()
+    window: int = 0
+    sliding_rotary: Rotary | None = None
+    # On queries, keys and values; on the attention's output; and on the MLP's three products.
+    projection_biases: bool = False
+    output_bias: bool = False
+    mlp_biases: bool = False
+    # Norms on each head's queries and keys, and on what each block adds to the residual stream.
+    head_norms: bool = False
+    output_norms: bool = False
+    # Gemma stores its norms' scales less one, and multiplies embeddings by the root of the width.
+    norms_add_one: bool = False
+    scales_embedding: bool = False
+    # Bounds that a tanh puts on attention scores, and on logits.
+    attention_cap: float | None = None
+    logit_cap: float | None = None
+
+    def positions_and_types(
+        self, tokens: Sequence[int]
+    ) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
+        return np.arange(len(tokens)), np.zeros(len(tokens), int)
+
+
+@dataclass(frozen=True)
+class T5GemmaConfig:
+    """The two halves may differ in size. The properties are for estimates of memory."""
+
+    encoder: LlamaConfig
+    decoder: LlamaConfig
+    activation: Activation
+    # The decoder's first token.
+    start_id: int
+
+    @property
+    def vocabulary_size(self) -> int:
+        return self.decoder.vocabulary_size
+
+    @property
+    def width(self) -> int:
+        """That of encoded inputs."""
+        return self.encoder.width
+
+    @property
+    def heads(self) -> int:
+        return max(self.encoder.heads, self.decoder.heads)
+
+    @property
+    def head_size(self) -> int:
+        return max(self.encoder.head_size, self.decoder.head_size)
+
+    @property
+    def mlp_width(self) -> int:
+        return max(self.encoder.mlp_width, self.decoder.mlp_width)
+
+
+CausalConfig = Gpt2Config | LlamaConfig
+Config = T5Config | Gpt2Config | LlamaConfig | T5GemmaConfig

@@ -17,13 +17,10 @@ from jax.typing import DTypeLike
 from jaxtyping import Bool, Float, Int
 
 from zsg_jax.models.arithmetic import ACTIVATIONS, Computing
-from zsg_jax.models.attention import Cache, Mask, attend
+from zsg_jax.models.attention import Cache, Mask, Memory, attend, attend_folded, folding_pays
 from zsg_jax.models.config import T5Config
 from zsg_jax.models.layers import Caches, Layers
 from zsg_jax.models.weights import declare
-
-# The encoder's output, and the mask that hides other prompts' part of it.
-Memory = tuple[Float[Array, "b m d"], Mask]
 
 
 class Norm(nnx.Module):
@@ -85,7 +82,8 @@ class Attention(Computing):
     ) -> Float[Array, "b q d"]:
         queries = self._project(self.norm(x), self.query)
         if folding_pays(queries.shape, memory.shape, self.arithmetic.flops_per_byte):
-            return self._output(self._attend_folded(queries, memory, mask))
+            key, value = self.key[...], self.value[...]
+            return self._output(attend_folded(self.arithmetic, queries, memory, key, value, mask))
         return self._output(attend(self.arithmetic, queries, *self._keys_and_values(memory), mask))
 
     def _project(self, x: Float[Array, "b q d"], weight: nnx.Param) -> Float[Array, "b q h k"]:
@@ -103,32 +101,6 @@ class Attention(Computing):
             for weight in (self.key, self.value)
         )
         return keys, values
-
-    def _attend_folded(
-        self, queries: Float[Array, "b q h k"], memory: Float[Array, "b m d"], mask: Mask
-    ) -> Float[Array, "b q h k"]:
-        """The same sums in another order: the few queries are projected, not the long memory.
-        The wide arrays' axes are in orders that cuBLAS writes and reads without a transpose."""
-        inner_product = self.arithmetic.inner_product
-        wide_queries = inner_product("qbhk,dhk->hqbd", queries.swapaxes(0, 1), self.key[...])
-        scores = self.arithmetic.product("hqbd,bmd->bhqm", wide_queries, memory)
-        attention = jax.nn.softmax(mask.applied_to(scores).swapaxes(1, 2))
-        mixed = inner_product("bqhm,bmd->bqhd", attention, memory)
-        return inner_product("bqhd,dhk->bqhk", mixed, self.value[...])
-
-
-def folding_pays(
-    query_shape: tuple[int, ...], memory_shape: tuple[int, ...], flops_per_byte: int
-) -> bool:
-    """Whether cross-attention is faster with its projections folded, by FLOPs and by traffic."""
-    (_, queries, heads, head_size), (_, keys, width) = query_shape, memory_shape
-    folded_flops = 4 * queries * heads * width * (head_size + keys)
-    projected_flops = 4 * keys * heads * head_size * (width + queries)
-    # In bfloat16: two wide arrays written and read, the scores in float32 and again as weights, and
-    # the memory read twice. The other way, only reading keys and values is not hidden by products.
-    folded_bytes = queries * heads * (8 * width + 12 * keys) + 4 * keys * width
-    projected_bytes = 4 * keys * heads * head_size
-    return projected_flops - folded_flops > flops_per_byte * (folded_bytes - projected_bytes)
 
 
 class PositionBias(Computing):
@@ -241,6 +213,10 @@ class T5(Computing):
         if self.head is None:
             return self.arithmetic.product("bqd,vd->bqv", x, self.embedding[...])
         return self.arithmetic.product("bqd,dv->bqv", x, self.head[...])
+
+    def empty_caches(self, rows: int, places: int) -> Caches:
+        shape = rows, self.config.heads, places, self.config.head_size
+        return self.decoder.layers.empty_caches(shape, self.memory_dtype)
 
     def _embed(
         self, tokens: Int[Array, "b q"], table: nnx.Param | None = None

@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 MESH_AXIS_OF = {
     "batch": "data",
     "heads": "model",
+    "key_heads": "model",
     "mlp": "model",
     "vocabulary": "model",
     # GPT-2's tables, whose 50,257 rows no useful number of devices divides.
@@ -26,6 +27,12 @@ MESH_AXIS_OF = {
 Model = TypeVar("Model", bound=nnx.Module)
 
 
+class KnowsMesh(nnx.Module):
+    """A part of a model that `with_values` tells the size of the mesh's model axis."""
+
+    model_shards = 1
+
+
 def declare(dtype: DTypeLike, **axes: int) -> nnx.Param:
     """A weight without a value yet, such as `declare(dtype, width=512, mlp=1024)`."""
     return nnx.Param(jax.ShapeDtypeStruct(tuple(axes.values()), dtype), logical_axes=tuple(axes))
@@ -33,6 +40,15 @@ def declare(dtype: DTypeLike, **axes: int) -> nnx.Param:
 
 def sharding_of(mesh: Mesh, *logical_axes: str) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(*(MESH_AXIS_OF[axis] for axis in logical_axes)))
+
+
+def split_axis(weight: nnx.Param, model_shards: int) -> str | None:
+    """The axis that the mesh's model axis splits. Key heads and tables of tokens that it does not
+    divide stay whole on each device."""
+    for axis, size in zip(weight.logical_axes, weight.shape, strict=True):
+        if MESH_AXIS_OF[axis] == "model" and size % model_shards == 0:
+            return str(axis)
+    return None
 
 
 def named_weights(model: nnx.Module) -> Iterator[tuple[str, nnx.Param]]:
@@ -48,9 +64,13 @@ def with_values(
 ) -> Model:
     """A copy of `model` in which each weight is `value_of(name, its shape, dtype and sharding)`."""
     model = nnx.clone(model)
+    for _, part in nnx.iter_graph(model):
+        if isinstance(part, KnowsMesh):
+            part.model_shards = mesh.shape["model"]
     for name, weight in named_weights(model):
-        declared = weight.get_value()
-        sharding = sharding_of(mesh, *weight.logical_axes)
+        declared, split = weight.get_value(), split_axis(weight, mesh.shape["model"])
+        mesh_axes = ("model" if axis == split else None for axis in weight.logical_axes)
+        sharding = NamedSharding(mesh, PartitionSpec(*mesh_axes))
         wanted = jax.ShapeDtypeStruct(declared.shape, declared.dtype, sharding=sharding)
         weight.set_value(value_of(name, wanted))
     return model

@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from zsg_jax.models.gpt2 import Gpt2
 from zsg_jax.models.layers import Caches
+from zsg_jax.models.llama import Llama
 from zsg_jax.records import Request, Tokens
 from zsg_jax.scoring.causal_schedule import Readouts, Step, Trees, schedule
 from zsg_jax.scoring.engine import Engine, on_devices, padded_in_front
@@ -24,9 +25,11 @@ from zsg_jax.scoring.on_device import (
 )
 from zsg_jax.scoring.option_tree import Answer
 
+Decoder = Gpt2 | Llama
+
 
 @partial(jit_step, static_argnames="mesh")
-def forward(model: Gpt2, trees: Trees, mesh: Mesh) -> Float[Array, "rows slots width"]:
+def forward(model: Decoder, trees: Trees, mesh: Mesh) -> Float[Array, "rows slots width"]:
     tokens, positions, types, descendants = map(jnp.asarray, trees)
     return by_shard(model(tokens, positions, types, ancestors(descendants))[0], mesh)
 
@@ -34,16 +37,25 @@ def forward(model: Gpt2, trees: Trees, mesh: Mesh) -> Float[Array, "rows slots w
 # Apart from `forward`, so that each number of readouts compiles only the head again.
 @partial(jax.jit, static_argnames="mesh")
 def read_out(
-    model: Gpt2, hidden: Float[Array, "rows slots width"], readouts: Readouts, mesh: Mesh
-) -> Float[Array, "rows edges"]:
+    model: Decoder, hidden: Float[Array, "rows slots width"], readouts: Readouts, mesh: Mesh
+) -> Float[Array, "shards edges"]:
+    by_slot = by_shard(hidden.reshape(mesh.shape["data"], -1, hidden.shape[2]), mesh)
     readout_slots, edge_readouts, edge_tokens = map(jnp.asarray, readouts)
-    logits = model.logits(jax.vmap(lambda row, slots: row[slots])(hidden, readout_slots))
-    return replicated(edge_log_probabilities(logits, edge_readouts, edge_tokens), mesh)
+    _, parts, size = readout_slots.shape
+
+    def with_part(part: Array, found: Array) -> Array:
+        logits = model.logits(
+            jax.vmap(lambda shard, at: shard[at])(by_slot, readout_slots[:, part])
+        )
+        own = edge_log_probabilities(logits, edge_readouts % size, edge_tokens)
+        return jnp.where(edge_readouts // size == part, own, found)
+
+    return replicated(jax.lax.fori_loop(0, parts, with_part, jnp.zeros(edge_tokens.shape)), mesh)
 
 
 @partial(jax.jit, static_argnames=("most", "end_id", "mesh"))
 def generate(
-    model: Gpt2,
+    model: Decoder,
     tokens: Int[Array, "rows length"],
     is_real: Bool[Array, "rows length"],
     positions: Int[Array, "rows length"],
@@ -53,7 +65,7 @@ def generate(
     mesh: Mesh,
 ) -> Int[Array, "rows most"]:
     """The padding comes first, so that all rows write the same place of the cache."""
-    config, (rows, length) = model.config, tokens.shape
+    rows, length = tokens.shape
     place = jnp.arange(length + most)
     is_real = jnp.pad(is_real, ((0, 0), (0, most)), constant_values=True)[:, None]
 
@@ -70,13 +82,11 @@ def generate(
         position = positions[:, -1:] + 1 + caches[0].position - length
         return run(previous[:, None], position, types[:, -1:], caches)
 
-    shape = rows, config.heads, length + most, config.head_size
-    dtype = model.arithmetic.operand_dtype(model.embedding.dtype)
-    first = run(tokens, positions, types, model.layers.empty_caches(shape, dtype))
+    first = run(tokens, positions, types, model.empty_caches(rows, length + most))
     return replicated(greedy(next_logits, *first, is_real[:, 0, length - 1], most, end_id), mesh)
 
 
-class CausalEngine(Engine[Gpt2]):
+class CausalEngine(Engine[Decoder]):
     is_causal = True
 
     def longest_input(self, longest_option: int) -> int:

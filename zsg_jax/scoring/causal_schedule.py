@@ -4,6 +4,7 @@ A prompt is the trunk of its option tree. Prompts that begin alike, with a list 
 share that part of their trunk within a row.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from zsg_jax.models.config import Gpt2Config
+from zsg_jax.models.config import CausalConfig
 from zsg_jax.records import Request
 from zsg_jax.scoring.option_tree import (
     EDGES_PER_SLOT,
+    MAX_TREE_SLOTS,
     Answer,
     OptionTree,
     build_trees,
@@ -36,11 +38,13 @@ class Trees(NamedTuple):
 
 
 class Readouts(NamedTuple):
-    """A readout is a slot whose logits are needed. An edge names its readout by number."""
+    """A readout is a slot whose logits are needed, counted through all the rows of its shard. An
+    edge names its readout by number. Logits are made a part at a time: with 262,144 tokens in the
+    vocabulary, those of a whole step would outgrow a device."""
 
-    readout_slots: Int[np.ndarray, "rows readouts"]
-    edge_readouts: Int[np.ndarray, "rows edges"]
-    edge_tokens: Int[np.ndarray, "rows edges"]
+    readout_slots: Int[np.ndarray, "shards parts readouts"]
+    edge_readouts: Int[np.ndarray, "shards edges"]
+    edge_tokens: Int[np.ndarray, "shards edges"]
 
 
 class Step(NamedTuple):
@@ -65,7 +69,9 @@ class _Cluster:
     row_length: int
 
 
-def schedule(requests: Iterable[Request], config: Gpt2Config, capacity: Capacity) -> Iterator[Step]:
+def schedule(
+    requests: Iterable[Request], config: CausalConfig, capacity: Capacity
+) -> Iterator[Step]:
     clusters = _clusters(sorted(requests))
     pool = Pool(clusters, lambda cluster: (cluster.slots,))
     for length in sorted({cluster.row_length for cluster in clusters}, reverse=True):
@@ -77,7 +83,7 @@ def schedule(requests: Iterable[Request], config: Gpt2Config, capacity: Capacity
         )
         rows = [[branch for cluster in row for branch in cluster.branches] for row in packed]
         for step_rows in in_steps(dealt(sorted(rows, key=_readout_count), capacity.shards), height):
-            yield _step(step_rows, capacity.shards * height, length, config)
+            yield _step(step_rows, length, config, capacity)
 
 
 def _clusters(ordered: Iterable[Request]) -> list[_Cluster]:
@@ -105,16 +111,29 @@ def _readout_count(row: list[_Branch]) -> int:
     return sum(branch.tree.slots for branch in row)
 
 
+def _empty_readouts(needed: int, capacity: Capacity) -> Readouts:
+    size = min(
+        doubled_to_hold(needed, FEWEST_READOUTS), max(capacity.decoder_slots, MAX_TREE_SLOTS)
+    )
+    parts = math.ceil(needed / size)
+    edges = np.zeros((2, capacity.shards, parts * size * EDGES_PER_SLOT), np.int32)
+    return Readouts(np.zeros((capacity.shards, parts, size), np.int32), *edges)
+
+
 def _step(
-    rows: list[tuple[int, list[_Branch]]], total_rows: int, length: int, config: Gpt2Config
+    rows: list[tuple[int, list[_Branch]]], length: int, config: CausalConfig, capacity: Capacity
 ) -> Step:
-    most = doubled_to_hold(max(_readout_count(row) for _, row in rows), FEWEST_READOUTS)
-    trees = Trees(*np.zeros((4, total_rows, length), np.int32))
-    widths = most, most * EDGES_PER_SLOT, most * EDGES_PER_SLOT
-    readouts = Readouts(*(np.zeros((total_rows, width), np.int32) for width in widths))
+    height = capacity.input_rows(length)
+    trees = Trees(*np.zeros((4, capacity.shards * height, length), np.int32))
+    needed, used = [0] * capacity.shards, [0] * capacity.shards
+    for row, branches in rows:
+        needed[row // height] += _readout_count(branches)
+    readouts = _empty_readouts(max(needed), capacity)
+    readout_slots = readouts.readout_slots.reshape(capacity.shards, -1)
     answers = []
     for row, branches in rows:
-        slot = readout = 0
+        shard, row_in_shard = divmod(row, height)
+        slot = 0
         trunk_slots = np.arange(0)
         for request, tree, shared in branches:
             positions, types = config.positions_and_types(request.input)
@@ -129,11 +148,13 @@ def _step(
             trees.descendants[row, trunk_slots] = end - 1 - trunk_slots
             trees.descendants[row, root:end] = tree.descendants
 
+            readout = used[shard]
             first_edge = readout * EDGES_PER_SLOT
-            edges = row, slice(first_edge, first_edge + len(tree.edge_tokens))
-            readouts.readout_slots[row, readout : readout + end - root] = np.arange(root, end)
+            edges = shard, slice(first_edge, first_edge + len(tree.edge_tokens))
+            nodes = row_in_shard * length + np.arange(root, end)
+            readout_slots[shard, readout : readout + len(nodes)] = nodes
             readouts.edge_readouts[edges] = tree.edge_nodes + readout
             readouts.edge_tokens[edges] = tree.edge_tokens
-            answers.append(Answer(request, tree, row, first_edge))
-            slot, readout = end, readout + tree.slots
+            answers.append(Answer(request, tree, shard, first_edge))
+            slot, used[shard] = end, readout + tree.slots
     return Step(trees, readouts, answers)

@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from zsg_jax.models.layers import Caches
 from zsg_jax.models.t5 import T5
+from zsg_jax.models.t5gemma import T5Gemma
 from zsg_jax.records import Request, Tokens
 from zsg_jax.scoring.encoder_decoder_schedule import (
     DecoderBatch,
@@ -31,16 +32,20 @@ from zsg_jax.scoring.on_device import (
 from zsg_jax.scoring.option_tree import Answer
 from zsg_jax.scoring.packing import Capacity
 
+EncoderDecoder = T5 | T5Gemma
+
 
 @partial(jax.jit, static_argnames=("capacity", "mesh"))
-def empty_memory(model: T5, capacity: Capacity, mesh: Mesh) -> Float[Array, "shards places width"]:
+def empty_memory(
+    model: EncoderDecoder, capacity: Capacity, mesh: Mesh
+) -> Float[Array, "shards places width"]:
     shape = capacity.shards, capacity.memory_tokens, model.config.width
     return by_shard(jnp.zeros(shape, model.memory_dtype), mesh)
 
 
 @partial(jit_step, static_argnames="mesh", donate_argnames="memory")
 def encode(
-    model: T5,
+    model: EncoderDecoder,
     memory: Float[Array, "shards places width"],
     batch: EncoderBatch,
     memory_start: Int[Array, ""],
@@ -57,7 +62,10 @@ def encode(
 
 @partial(jit_step, static_argnames="mesh")
 def decode(
-    model: T5, memory: Float[Array, "shards places width"], batch: DecoderBatch, mesh: Mesh
+    model: EncoderDecoder,
+    memory: Float[Array, "shards places width"],
+    batch: DecoderBatch,
+    mesh: Mesh,
 ) -> Float[Array, "rows edges"]:
     """The log-probability of each edge of each tree, on every device."""
     tokens, depths, descendants, segments, places, memory_segments, edge_slots, edge_tokens = map(
@@ -75,7 +83,7 @@ def decode(
 
 @partial(jax.jit, static_argnames=("most", "end_id", "mesh"))
 def generate(
-    model: T5,
+    model: EncoderDecoder,
     tokens: Int[Array, "rows length"],
     is_real: Bool[Array, "rows length"],
     most: int,
@@ -92,14 +100,11 @@ def generate(
         )
         return model.logits(hidden)[:, 0], extended
 
-    caches = model.decoder.layers.empty_caches(
-        (rows, config.heads, most, config.head_size), memory.dtype
-    )
-    first = next_logits(jnp.full(rows, config.start_id), caches)
+    first = next_logits(jnp.full(rows, model.config.start_id), model.empty_caches(rows, most))
     return replicated(greedy(next_logits, *first, is_real.any(axis=1), most, end_id), mesh)
 
 
-class EncoderDecoderEngine(Engine[T5]):
+class EncoderDecoderEngine(Engine[EncoderDecoder]):
     def longest_input(self, longest_option: int) -> int:
         return self.capacity.longest_row
 
