@@ -90,7 +90,7 @@ def generate(
     end_id: int,
     mesh: Mesh,
 ) -> Int[Array, "rows most"]:
-    config, (rows, _) = model.config, tokens.shape
+    rows = len(tokens)
     memory = model.encode(tokens, is_real[:, :, None] == is_real[:, None, :])
 
     def next_logits(previous: Int[Array, " rows"], caches: Caches) -> tuple[Array, Caches | None]:
