@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from accelerator import SIZES
 from compile_for_gpu import USABLE_BYTES, encoder_decoder_steps, engine_on_h100s, without_values
+from tiny_llamas import LLAMA_8B
 
 from zsg_jax.families import FAMILIES
 from zsg_jax.models.arithmetic import Arithmetic
@@ -30,11 +31,20 @@ BOUND = ROOT.parent / "shared/tools/gpu_bound.py"
 FUSED = "__cudnn$fmha"
 T5_FIELDS = {"vocab_size": 1024, "d_model": 256, "num_heads": 4, "d_kv": 64, "d_ff": 512}
 T5_FIELDS |= {"num_layers": 2}
+LLAMA_FIELDS = {"vocab_size": 1024, "hidden_size": 256, "intermediate_size": 512, "head_dim": 64}
+LLAMA_FIELDS |= {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
+GEMMA_FIELDS = LLAMA_FIELDS | {"num_key_value_heads": 1, "sliding_window": 32}
+# cuDNN's kernel cannot cap scores.
+CAPPED = ("gemma2", "t5gemma")
 # The config.json of a small model of each family, and of the variants that compute otherwise.
 CONFIGS = {
     "t5": T5_FIELDS,
     "umt5": T5_FIELDS,
     "gpt2": {"vocab_size": 1001, "n_embd": 256, "n_head": 4, "n_layer": 2, "n_positions": 1024},
+    "llama": LLAMA_FIELDS,
+    "gemma2": GEMMA_FIELDS,
+    "gemma3_text": GEMMA_FIELDS | {"sliding_window_pattern": 2},
+    "t5gemma": {"encoder": GEMMA_FIELDS, "decoder": GEMMA_FIELDS},
 }
 SHORT = Request((5,) * 100, ((6, 1),))
 # The longest input beside a short and a long option, which take the most memory.
@@ -53,10 +63,22 @@ def compiled_steps(engine, requests):
     return {name: step.lower().compile() for name, step in traced.items()}
 
 
+def causal_steps(engine, requests):
+    """The layers and the head, for the first step of these requests."""
+    model, mesh, step = engine.model, engine.mesh, engine.schedule(requests)[0]
+    forward = causal.forward.trace(model, without_values(step.trees, mesh), mesh)
+    hidden, readouts = without_values((forward.out_info, step.readouts), mesh)
+    return forward.lower().compile(), causal.read_out.lower(model, hidden, readouts, mesh).compile()
+
+
+def weight_bytes(engine):
+    weights = (weight.get_value() for _, weight in named_weights(engine.model))
+    return sum(math.prod(w.sharding.shard_shape(w.shape)) * w.dtype.itemsize for w in weights)
+
+
 def bytes_held(engine, steps):
     """On each device: all weights, the encoded inputs, and the largest step's temporary arrays."""
-    weights = (weight.get_value() for _, weight in named_weights(engine.model))
-    held = sum(math.prod(w.sharding.shard_shape(w.shape)) * w.dtype.itemsize for w in weights)
+    held = weight_bytes(engine)
     memory = max(step.memory_analysis().alias_size_in_bytes for step in steps.values())
     assert memory > 0, "The encoder writes its memory in place."
     return held, memory + max(step.memory_analysis().temp_size_in_bytes for step in steps.values())
@@ -87,6 +109,24 @@ def test_t0_compiles_within_the_planned_memory(count, model_axis):
         assert all(size < 100_000 for _, size in moved)
         summed = {dtype for dtype, size in collectives(text, "all-reduce") if size > 100_000}
         assert summed == ({"bf16"} if model_axis > 1 else set())
+
+
+@pytest.mark.parametrize(("count", "model_axis"), [(1, 1), (8, 2)])
+def test_an_8b_llama_compiles_within_the_planned_memory(count, model_axis):
+    family, settings = FAMILIES["llama"], ModelSettings(mesh=f"model={model_axis}")
+    engine, layout = engine_on_h100s(family, family.read_config(LLAMA_8B), settings, count)
+    # Nearly every token is an option's, which takes the most logits.
+    steps = causal_steps(engine, [Request((n,) * 8, ((6,) * 248,)) for n in range(512)])
+    steps += causal_steps(engine, LONGEST)
+    analyses = [step.memory_analysis() for step in steps]
+    working = max(a.temp_size_in_bytes for a in analyses) + analyses[0].output_size_in_bytes
+    print(f"planned {layout.working_bytes / 1e9:.2f} GB, compiled {working / 1e9:.2f} GB")
+    assert weight_bytes(engine) == layout.weight_bytes == pytest.approx(16.06e9 / model_axis, 1e-3)
+    assert working < layout.working_bytes < USABLE_BYTES - layout.weight_bytes
+    assert FUSED in steps[0].as_text()
+    for step in steps:
+        moved = collectives(step.as_text(), "all-gather|all-to-all|collective-permute")
+        assert all(size < 200_000 for _, size in moved), "Only the scores are gathered."
 
 
 def test_the_plan_is_close_to_what_plain_attention_needs():
@@ -123,16 +163,13 @@ def test_scoring_and_generation_compile_on_a_mesh(model_type):
     model, mesh = engine.model, engine.mesh
     tokens, is_real = without_values((np.zeros((8, 96), "int32"), np.zeros((8, 96), bool)), mesh)
     if isinstance(engine, causal.CausalEngine):
-        (step,) = engine.schedule([SHORT])
-        forward = causal.forward.trace(model, without_values(step.trees, mesh), mesh)
-        hidden, readouts = without_values((forward.out_info, step.readouts), mesh)
-        causal.read_out.lower(model, hidden, readouts, mesh).compile()
-        compiled = [forward.lower().compile()]
+        compiled = causal_steps(engine, [SHORT])[:1]
         generate = causal.generate.lower(model, tokens, is_real, tokens, tokens, 32, 0, mesh)
     else:
         compiled = list(compiled_steps(engine, [SHORT]).values())
         generate = encoder_decoder.generate.lower(model, tokens, is_real, 32, 1, mesh)
-    assert all(FUSED in step.as_text() for step in (*compiled, generate.compile()))
+    fused = {FUSED in step.as_text() for step in (*compiled, generate.compile())}
+    assert fused == {model_type not in CAPPED}
 
 
 def test_training_compiles_with_dropout():

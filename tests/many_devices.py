@@ -10,15 +10,21 @@ from unittest import mock
 import jax
 import numpy as np
 import tiny
+import tiny_llamas
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 import zsg_jax
+from zsg_jax.families import FAMILIES
 from zsg_jax.families.t5 import T5_FAMILY
 from zsg_jax.jobs.planning import declared_config
 from zsg_jax.loading import layout as devices
+from zsg_jax.loading.load import agreed_layout, load
+from zsg_jax.loading.self_test import deviation_from_cpu
+from zsg_jax.loading.source import find_models
 from zsg_jax.models.arithmetic import with_arithmetic
 from zsg_jax.models.weights import named_weights, sharding_of, with_values
 from zsg_jax.records import Request
+from zsg_jax.scoring import causal
 from zsg_jax.scoring import encoder_decoder as steps
 from zsg_jax.scoring import encoder_decoder_schedule as schedule
 from zsg_jax.settings import ModelSettings
@@ -50,6 +56,60 @@ def from_sharded_arrays(model, mesh):
     with mock.patch.object(type(arrays["shared.weight"]), "_value", property(lambda _: 1 / 0)):
         scorer = scorer.with_weights(arrays)
     return scorer.score_ids(*zip(*tiny.id_prompts(), strict=True))
+
+
+def llama_outputs(model, mesh):
+    """With the layers scanned, as on an accelerator."""
+    (source,) = find_models(ModelSettings(model=model, mesh=mesh))
+    scorer, (inputs, options) = (
+        load(source, scanned=True),
+        zip(*tiny_llamas.id_prompts(), strict=True),
+    )
+    split = [
+        name
+        for name, weight in named_weights(scorer.engine.model)
+        if not weight[...].is_fully_replicated
+    ]
+    scores = scorer.score_ids(inputs, options)
+    return {"scores": scores, "greedy": scorer.generate_ids(inputs, 12), "split": split}
+
+
+def self_tested(model, mesh, dtype):
+    (source,) = find_models(ModelSettings(model=model, mesh=mesh, dtype=dtype))
+    return deviation_from_cpu(source.family, source.config, agreed_layout(source), generates=False)
+
+
+def llama_8b_on_a_v5e_8(mesh):
+    """What scoring and generation lower to, and what the CPU's compiler then moves in scoring."""
+    family, hardware = FAMILIES["llama"], devices.Hardware(8, int(16e9 * 0.9), "tpu")
+    config = family.read_config(tiny_llamas.LLAMA_8B)
+    layout = devices.choose_layout(family, config, ModelSettings(mesh=mesh), hardware)
+    mesh = devices.make_mesh(layout)
+    model = with_values(family.build(config, layout.dtype, True), mesh, lambda _, wanted: wanted)
+    engine = family.engine(with_arithmetic(model, layout.arithmetic), mesh, layout.capacity)
+
+    def abstract(rows):
+        return jax.ShapeDtypeStruct(rows.shape, rows.dtype, sharding=sharding_of(mesh, "batch"))
+
+    (step,) = engine.schedule([Request((5,) * 700, ((6,) * 256,))])
+    forward = causal.forward.trace(engine.model, jax.tree.map(abstract, step.trees), mesh)
+    hidden, readouts = jax.tree.map(abstract, (forward.out_info, step.readouts))
+    read_out = causal.read_out.trace(engine.model, hidden, readouts, mesh)
+    ids, is_real = (abstract(np.zeros((8, 96), dtype)) for dtype in ("int32", bool))
+    generate = causal.generate.trace(engine.model, ids, is_real, ids, ids, 32, 1, mesh)
+    texts = [s.lower(lowering_platforms=("tpu",)).as_text() for s in (forward, read_out, generate)]
+    return {
+        "mesh": layout.mesh_name,
+        "weights": layout.weight_bytes,
+        "partitions": [int(re.search(r"num_partitions = (\d+)", text)[1]) for text in texts],
+        "largest_gathered": largest_gathered([s.lower().compile() for s in (forward, read_out)]),
+    }
+
+
+def largest_gathered(compiled):
+    moving = r"= \(?\w+\[([\d,]+)\]\S* (?:all-gather|all-to-all|collective-permute)"
+    shapes = (shape for step in compiled for shape in re.findall(moving, step.as_text()))
+    return max((math.prod(map(int, shape.split(","))) for shape in shapes), default=0)
 
 
 def traced_t0_steps(chips, make_mesh, dtype="bfloat16"):
@@ -111,13 +171,6 @@ def t0():
     for_tpu = [step.lower(lowering_platforms=("tpu",)).as_text() for step in traced]
     layout, traced = traced_t0_steps(8, devices.make_mesh)
     compiled = [step.lower().compile() for step in traced]
-    gathered = [
-        shape
-        for step in compiled
-        for shape in re.findall(
-            r"= \(?\w+\[([\d,]+)\]\S* (?:all-gather|all-to-all|collective-permute)", step.as_text()
-        )
-    ]
     # A CPU widens bfloat16 weights before it multiplies, so only float32 shows the working memory.
     wide_layout, wide = traced_t0_steps(8, devices.make_mesh, "float32")
     temporaries = [step.lower().compile().memory_analysis().temp_size_in_bytes for step in wide]
@@ -128,9 +181,7 @@ def t0():
         ],
         "lowered": lowered,
         "for_tpu": list(map(products_and_gathers, for_tpu)),
-        "largest_gathered": max(
-            (int(np.prod(list(map(int, shape.split(","))))) for shape in gathered), default=0
-        ),
+        "largest_gathered": largest_gathered(compiled),
         "planned_weights": layout.weight_bytes,
         "planned_working": layout.working_bytes,
         "arguments": [step.memory_analysis().argument_size_in_bytes for step in compiled],

@@ -39,6 +39,10 @@ CONFIGS = {
         "eos_token_id": 1,
     },
 }
+# The sizes of Llama 3.1 8B.
+LLAMA_8B = {"model_type": "llama", "vocab_size": 128256, "intermediate_size": 14336}
+LLAMA_8B |= {"num_key_value_heads": 8, "max_position_embeddings": 131072, "rope_theta": 500000.0}
+LLAMA_8B["rope_scaling"] = LLAMA_3 | {"original_max_position_embeddings": 8192}
 
 
 def model(kind, seed=0):

@@ -26,7 +26,13 @@ CONFIG = "config.json"
 # The first that is there is enough.
 VOCABULARY_FILES = (["tokenizer.json"], ["spiece.model"], ["vocab.json", "merges.txt"])
 # Each is taken if it is there.
-OTHER_FILES = ("spiece.model", *tokenizer_files.FILES, generation_config.FILE, lora.CONFIG)
+OTHER_FILES = (
+    "spiece.model",
+    *tokenizer_files.FILES,
+    *tokenizer_files.CHAT_FILES,
+    generation_config.FILE,
+    lora.CONFIG,
+)
 # A download that fails starts anew, so a larger file is taken only where there are no shards.
 HUGE_BYTES = 5 * 10**9
 # Their main branch is one file of over 40 GB. Hugging Face put the same weights, in shards, on the

@@ -127,7 +127,8 @@ class Writer:
             FORMAT,
             provenance,
             type(config).__name__,
-            dataclasses.asdict(config),
+            # As it is read again, with lists for tuples.
+            msgspec.json.decode(msgspec.json.encode(config)),
             files,
             digest.hexdigest()[:16],
         )

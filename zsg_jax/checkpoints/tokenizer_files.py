@@ -7,9 +7,13 @@ from typing import Any, NamedTuple
 
 from zsg_jax.errors import ZsgError
 from zsg_jax.records import Fields
+from zsg_jax.storage import read_bytes
+from zsg_jax.text.chat_template import ChatTemplate
 from zsg_jax.text.documents import read_json_object
 
 FILES = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+# Where a chat template may be, if not in tokenizer_config.json. Processors wrote the second.
+CHAT_FILES = ("chat_template.jinja", "chat_template.json")
 # In the order in which transformers gives ids to those that have none.
 ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
 _T5_ROLES = {"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>"}
@@ -62,6 +66,14 @@ class TokenizerFiles:
     def spelling(self, role: str) -> str | None:
         saved = self.options.get(f"{role}_token")
         return saved["content"] if isinstance(saved, dict) else saved
+
+    @property
+    def chat_template(self) -> ChatTemplate | None:
+        saved = self.options.get("chat_template")
+        if isinstance(saved, list):  # The others are for tools and documents.
+            saved = {each["name"]: each["template"] for each in saved}.get("default")
+        roles = {f"{role}_token": spelt for role in ROLES if (spelt := self.spelling(role))}
+        return ChatTemplate(saved, roles) if saved else None
 
     def with_defaults(self, usual_class: str) -> "TokenizerFiles":
         """For a vocabulary without a tokenizer.json, whose class decides how it is used."""
@@ -117,6 +129,11 @@ def read_tokenizer_files(folder: Path) -> TokenizerFiles:
         )
     if not options.get("tokenizer_class"):
         options["tokenizer_class"] = optional_json(folder / "config.json").get("tokenizer_class")
+    own, of_processor = (folder / name for name in CHAT_FILES)
+    if own.exists():
+        options["chat_template"] = read_bytes(own).decode("utf-8-sig", errors="replace")
+    elif not options.get("chat_template"):
+        options["chat_template"] = optional_json(of_processor).get("chat_template")
     # As in transformers, the older file counts only where the newer form is missing.
     is_newer = "added_tokens_decoder" in options
     return TokenizerFiles(roles | options if is_newer else options | roles, ids)

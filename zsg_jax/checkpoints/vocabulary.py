@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from zsg_jax.checkpoints.tokenizer_files import AddedToken
 from zsg_jax.errors import ZsgError
 from zsg_jax.records import Fields, Tokens, fingerprint
+from zsg_jax.text.chat_template import ChatTemplate
 
 # Put before a spelling, it keeps any text from matching it.
 UNSPELLABLE = "\U0010ffff\0"
@@ -24,13 +25,18 @@ class Vocabulary(abc.ABC):
     end_id: int
     # What the tokenizer itself would put before a text.
     start_ids: Tokens = ()
+    # Whether it would put the end token after one. Only a tokenizer.json says so.
+    ends_texts = False
+    chat_template: ChatTemplate | None = None
     # Empty where the model has no vocabulary.
     fingerprint: str
     # The rows of the model's embedding. A tokenizer may have tokens that the model lacks.
     rows: int | None = None
 
     def encode(self, text: str) -> list[int]:
-        ids = self._encode(text)
+        return self.checked(self._encode(text))
+
+    def checked(self, ids: list[int]) -> list[int]:
         if self.rows and self.size > self.rows and max(ids, default=0) >= self.rows:
             raise ZsgError(
                 f"the token {self.piece(max(ids))!r} has the id {max(ids)}, but the model's "
@@ -40,6 +46,10 @@ class Vocabulary(abc.ABC):
 
     @abc.abstractmethod
     def _encode(self, text: str) -> list[int]: ...
+
+    @abc.abstractmethod
+    def changed(self, more: list[AddedToken], as_text: set[int]) -> "Vocabulary":
+        """With `more` added tokens, and with the spellings of those in `as_text` as text too."""
 
     @abc.abstractmethod
     def decode(self, ids: Sequence[int]) -> str:
@@ -64,7 +74,7 @@ class NoVocabulary(Vocabulary):
     def _refuse(self, *_: Any, **__: Any) -> Any:
         raise NoVocabularyError(self.reason)
 
-    _encode = decode = piece = _refuse
+    _encode = changed = decode = piece = _refuse
 
 
 class TokenizerJson(Vocabulary):
@@ -94,8 +104,13 @@ class TokenizerJson(Vocabulary):
         self.unknown_id = (
             self._tokenizer.token_to_id(unknown) if unknown else saved["model"].get("unk_id")
         )
-        self.start_ids = added_around(saved.get("post_processor"))[0]
+        self.start_ids, after = added_around(saved.get("post_processor"))
+        self.ends_texts = bool(after)
         self.fingerprint = hashlib.sha256(f"{definition}{end_id}".encode()).hexdigest()[:16]
+
+    def changed(self, more: list[AddedToken], as_text: set[int]) -> Vocabulary:
+        as_text = as_text | self._as_text.keys()
+        return TokenizerJson(self._saved, [*self.added, *more], as_text, self.end_id)
 
     def files(self) -> dict[str, str]:
         """By name, those from which this vocabulary is read again."""
@@ -278,6 +293,10 @@ class WithAddedTokens(Vocabulary):
         # Most texts have no added token, which their first characters show at little cost.
         beginnings = "|".join({re.escape(content[:2]) for content in self._live})
         self._may_have_added = re.compile("" if is_normalised else beginnings).search
+
+    def changed(self, more: list[AddedToken], as_text: set[int]) -> Vocabulary:
+        as_text = as_text | {token.id for token in self.added if token.content not in self._live}
+        return WithAddedTokens(self._pieces, [*self.added, *more], as_text, self.end_id)
 
     def _encode(self, text: str) -> list[int]:
         if not self._may_have_added(text):

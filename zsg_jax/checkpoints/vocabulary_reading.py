@@ -65,11 +65,14 @@ def _read_file(path: Path, stop_ids: Tokens) -> Vocabulary:
     try:
         with located(str(path)):
             if isinstance(content, bytes):
-                return _from_sentencepiece(content, files.with_defaults("T5Tokenizer"), stop_ids)
-            if path.name == "vocab.json":
-                files = files.with_defaults("GPT2Tokenizer")
-                content = _from_merges(content, path.parent / "merges.txt", files)
-            return _from_tokenizer_json(content, files, stop_ids)
+                found = _from_sentencepiece(content, files.with_defaults("T5Tokenizer"), stop_ids)
+            else:
+                if path.name == "vocab.json":
+                    files = files.with_defaults("GPT2Tokenizer")
+                    content = _from_merges(content, path.parent / "merges.txt", files)
+                found = _from_tokenizer_json(content, files, stop_ids)
+            found.chat_template = files.chat_template
+            return found
     except ZsgError:
         raise
     except Exception as error:  # The tokenizers library raises the base class.
@@ -152,13 +155,18 @@ def _end_id(
 
 
 def _as_text(files: TokenizerFiles, added: Sequence[AddedToken], end_ids: Tokens) -> set[int]:
-    """The added tokens whose spelling in a user's data is text: those that end, and that pad."""
+    """The added tokens whose spelling in a user's data is text: those that end, those that pad,
+    and the markers of a chat template."""
+    chat = files.chat_template
     spellings = (files.spelling("eos"), files.spelling("pad"), "<pad>")
     splits_special = files.options.get("split_special_tokens")
     return {
         token.id
         for token in added
-        if token.id in end_ids or token.content in spellings or (splits_special and token.special)
+        if token.id in end_ids
+        or token.content in spellings
+        or (splits_special and token.special)
+        or (chat and chat.spells(token.content))
     }
 
 

@@ -61,7 +61,9 @@ def _read_checkpoint(fields: Fields, in_memory: Tensors, folder: Path) -> Checkp
     body = _body(fields)
     used = {name: each for name, each in in_memory.items() if not re.fullmatch(UNUSED, name)}
     tensors = in_our_layout(used, HEAD, f"{body}.embed_tokens.weight")
-    config = dataclasses.replace(read_config(fields), tied_head=HEAD in used and HEAD not in tensors)
+    config = dataclasses.replace(
+        read_config(fields), tied_head=HEAD in used and HEAD not in tensors
+    )
     return Checkpoint(config, tensors, partial(_name_of, config, body), folder)
 
 

@@ -66,6 +66,9 @@ def model_of(run: Run) -> ModelSettings:
         max_input_tokens=used.max_input_tokens,
         max_target_tokens=used.max_target_tokens,
         activation=used.activation,
+        chat_template=used.chat_template is not None,
+        mode_prefix=used.mode_prefix,
+        sentinel=used.sentinel,
     )
 
 

@@ -48,6 +48,11 @@ def prepare_tasks(
         prepared = prepare(prompts, format, advance)
     if not any(prepared):
         raise ZsgError("Every template skips every row, so there is nothing to evaluate.")
+    for task, group in zip(tasks, prepared, strict=True):
+        if format.frame.flag and group and not group.is_text:
+            raise ZsgError(
+                f"{task.name} makes its own tokens, so {format.frame.flag} cannot apply."
+            )
     return dict(zip(tasks, prepared, strict=True))
 
 

@@ -41,6 +41,7 @@ def settings(
     tasks: TaskSettings,
     run: RunSettings,
 ) -> SettingsSummary:
+    chat, is_chat = source.vocabulary.chat_template, source.settings.chat_template
     return SettingsSummary(
         method=run.method,
         dtype=scorer.dtype,
@@ -54,6 +55,10 @@ def settings(
         split=tasks.split,
         limit=tasks.limit,
         seed=tasks.seed,
+        chat_template=chat.source if chat and is_chat else None,
+        has_unused_chat_template=bool(chat) and not is_chat,
+        mode_prefix=source.settings.mode_prefix,
+        sentinel=source.settings.sentinel,
     )
 
 

@@ -21,6 +21,7 @@ VOCABULARY_FILES = {
     *itertools.chain(*hub.VOCABULARY_FILES),
     *vocabulary_reading.FILES,
     *tokenizer_files.FILES,
+    *tokenizer_files.CHAT_FILES,
 }
 
 

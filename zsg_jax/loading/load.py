@@ -76,8 +76,19 @@ def describe(source: ModelSource, scorer: Scorer, end_token: EndToken | None) ->
     reason = f" ({end_token.reason})" if end_token else ""
     return (
         f"{source.name}: {scorer.dtype} on {describe_devices(scorer)} ({mesh}). "
-        f"End token on inputs: {yes_or_no(end_token)}{reason}."
+        f"End token on inputs: {yes_or_no(end_token)}{reason}.{_about_chat(source)}"
     )
+
+
+def _about_chat(source: ModelSource) -> str:
+    if source.settings.chat_template:
+        return " Inputs are put into its chat template."
+    if source.vocabulary.chat_template:
+        return (
+            " It has a chat template, as instruction-tuned models do, but runs without it: "
+            "--chat-template applies it."
+        )
+    return ""
 
 
 def agreed_layout(source: ModelSource) -> Layout:

@@ -192,7 +192,8 @@ class ModelSource:
     def format(self) -> PromptFormat:
         """With the end token decided, where that takes no weights."""
         format = self.family.format(self.vocabulary, self.settings, self.config)
-        format.generation = self._generation
+        stop_ids = self._generation.stop_ids + format.frame.stop_ids
+        format.generation = self._generation._replace(stop_ids=stop_ids)
         convention = look_up(self.origin).input_eos
         if format.end_token or (self.settings.input_eos == "auto" and convention is None):
             return format

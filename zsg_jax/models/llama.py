@@ -52,8 +52,8 @@ class View(NamedTuple):
 
     def turned(self, x: Float[Array, "b q h k"]) -> Float[Array, "b q h k"]:
         first, second = jnp.split(x, 2, axis=-1)
-        cosines, sines = self.cosines, self.sines
-        return jnp.concat([first * cosines - second * sines, second * cosines + first * sines], -1)
+        cos, sin = self.cosines, self.sines
+        return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
 
 
 class Norm(nnx.Module):

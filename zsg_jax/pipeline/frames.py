@@ -20,6 +20,8 @@ MARK = "\U0010fffe"
 class Frame:
     """The tokenizer's start token, if it has one."""
 
+    # The flag that asked for it.
+    flag: str | None = None
     # What an option begins with, and what ends a generated answer beside the model's end tokens.
     before_option: Tokens = ()
     stop_ids: Tokens = ()
@@ -31,6 +33,15 @@ class Frame:
 
     def around(self, text: str) -> Tokens:
         return self.vocabulary.start_ids + tuple(self.vocabulary.encode(text))
+
+    def option(self, text: str) -> Tokens:
+        """An option as a text of its own, which it is for an encoder's decoder."""
+        return tuple(self.vocabulary.encode(text))
+
+    def reply(self, text: str) -> Tokens:
+        """An option as a decoder alone goes on with it: after a space, or its own white space."""
+        spaced = text if text[:1].isspace() else f" {text}"
+        return _continuation(self.vocabulary.encode, "a", spaced)
 
     def parts(self, tokens: Tokens) -> tuple[Tokens, Tokens, Tokens]:
         """The frame's head, the text and the frame's tail. A token of both counts as text."""
@@ -47,6 +58,7 @@ class DenoisingFrame(Frame):
 
     def __init__(self, vocabulary: Vocabulary, mode: str | None, has_sentinel: bool):
         super().__init__(vocabulary)
+        self.flag = "--mode-prefix" if mode else "--sentinel"
         self._prefix = f"{mode.strip()} " if mode else ""
         self.head += tuple(vocabulary.encode(self._prefix.strip()))
         if has_sentinel:
@@ -72,6 +84,8 @@ class ChatFrame(Frame):
     A chat is tokenised whole, as transformers does it, but with other spellings for the template's
     control tokens. Their usual spellings, in a user's text, are then only text.
     """
+
+    flag = "--chat-template"
 
     def __init__(self, vocabulary: Vocabulary):
         super().__init__(vocabulary)
@@ -105,14 +119,17 @@ class ChatFrame(Frame):
     def around(self, text: str) -> Tokens:
         chat = self._template.rendered(_without_mark(text))
         if not (chat.startswith(self._before) and chat.endswith(self._after)):
-            raise ZsgError("the chat template puts other words around this input than around others")
+            raise ZsgError("the chat template frames this input otherwise than others")
         # The template may have trimmed it.
         message = chat[len(self._before) : len(chat) - len(self._after)]
         return self._encoded(self._opening + message + self._closing)
 
+    def option(self, text: str) -> Tokens:
+        return self._encoded(_without_mark(text))
+
     def reply(self, text: str) -> Tokens:
         gap = "" if text[:1].isspace() else self._gap
-        return continuation(self._encoded, self._closing, gap + _without_mark(text))
+        return _continuation(self._encoded, self._closing, gap + _without_mark(text))
 
     def _marked(self, text: str) -> str:
         longest_first = sorted(self._spellings, key=len, reverse=True)
@@ -135,7 +152,7 @@ def _without_mark(text: str) -> str:
     return text
 
 
-def continuation(encode: Callable[[str], Sequence[int]], before: str, text: str) -> Tokens:
+def _continuation(encode: Callable[[str], Sequence[int]], before: str, text: str) -> Tokens:
     """The tokens of `text` where it follows `before`. On its own, Llama 2's and Mistral's
     tokenizers would put a further space in front of it."""
     first, both = encode(before), encode(before + text)

@@ -17,6 +17,7 @@ from zsg_jax.checkpoints.generation_config import Generation
 from zsg_jax.checkpoints.vocabulary import NoVocabularyError, Vocabulary
 from zsg_jax.errors import ZsgError, at_place
 from zsg_jax.models.config import Gpt2Config
+from zsg_jax.pipeline.frames import frame_for
 from zsg_jax.records import Cut, Prompt, Request, Tokens
 from zsg_jax.scoring import cluster
 from zsg_jax.settings import ModelSettings
@@ -39,14 +40,13 @@ class EndToken(NamedTuple):
 class PromptFormat(abc.ABC):
     """How a kind of model reads a prompt: its tokens, and what a cut takes away."""
 
-    option_prefix = ""
-    ends_options = True
     # None until it is decided. Until then no end token is added.
     end_token: EndToken | None = None
     generation = Generation()
 
     def __init__(self, vocabulary: Vocabulary, settings: ModelSettings):
         self.vocabulary = vocabulary
+        self.frame = frame_for(vocabulary, settings)
         self.max_input = settings.max_input_tokens
         self.max_target = settings.max_target_tokens
         # Most templates have the same options in every row, and most rows under every template.
@@ -80,6 +80,8 @@ class PromptFormat(abc.ABC):
             )
         if prompt.values is not None and len(tokenised.input) > room:
             self._fixed_tokens(prompt, room)
+        elif len(tokenised.input) > room:
+            self._cut_input(tokenised.input, room)
         return longest > self.max_target or len(tokenised.input) > room
 
     def cut(
@@ -106,13 +108,25 @@ class PromptFormat(abc.ABC):
         return self.cut(prompt, self.tokenise(prompt))[0]
 
     def answer(self, generated: Sequence[int]) -> str:
-        return self.vocabulary.decode(generated).strip()
+        return self.frame.answer(generated).strip()
 
     @abc.abstractmethod
     def input_room(self, longest_option: int) -> int: ...
 
     @abc.abstractmethod
-    def _cut_input(self, tokens: Tokens, room: int) -> Tokens: ...
+    def _tokenised_option(self, text: str) -> Tokens: ...
+
+    @abc.abstractmethod
+    def _cut_text(self, tokens: Tokens, room: int) -> Tokens: ...
+
+    def _cut_input(self, tokens: Tokens, room: int) -> Tokens:
+        head, text, tail = self.frame.parts(tokens)
+        if (framing := len(head) + len(tail)) >= room:
+            raise ZsgError(
+                f"the tokens around the input take {framing:,} of {room:,}, which leaves no room "
+                "for the text. Raise --max-input-tokens"
+            )
+        return head + self._cut_text(text, room - framing) + tail
 
     def _cut_values(self, prompt: Prompt, length: int, room: int) -> tuple[str, Tokens]:
         """Searches for the most characters that each value may keep. Shorter ones stay whole."""
@@ -132,7 +146,7 @@ class PromptFormat(abc.ABC):
     def _fixed_tokens(self, prompt: Prompt, room: int) -> Tokens:
         """The input without its values, which must leave them a useful share of the room."""
         bare = _with_values_of(prompt, 0)
-        tokens = self._tokenised_input(bare) if bare.input.strip() else ()
+        tokens = self._tokenised_input(bare) if bare.input.strip() else self.frame.around("")
         if len(tokens) > room * (1 - LEAST_SHARE_OF_VALUES):
             advice = "Raise --max-input-tokens, or use" if room >= self.max_input - 1 else "Use"
             raise ZsgError(
@@ -143,46 +157,58 @@ class PromptFormat(abc.ABC):
         return tokens
 
     def _tokenised_input(self, prompt: Prompt) -> Tokens:
-        return self.vocabulary.start_ids + self._encoded(prompt.input, "the input")
+        tokens = self.frame.around(prompt.input)
+        _refuse_empty(self.frame.parts(tokens)[1], "the input", prompt.input)
+        return tokens
 
     def _tokenised_options(self, options: tuple[str, ...]) -> tuple[Tokens, ...]:
         return tuple(map(self._option, options))
-
-    def _tokenised_option(self, text: str) -> Tokens:
-        prefix = "" if text[:1].isspace() else self.option_prefix
-        tokens = self._encoded(prefix + text, "an option")
-        return (*tokens, self.end_id) if self.ends_options else tokens
-
-    def _encoded(self, text: str, name: str) -> Tokens:
-        if tokens := self.vocabulary.encode(text):
-            return tuple(tokens)
-        raise ZsgError(f"{name}, {text[:40]!r}, has no tokens in the model's vocabulary")
 
 
 class T5Format(PromptFormat):
     """T0's: an input loses its end, but keeps an end token. An option may lose its end token."""
 
+    def __init__(self, vocabulary: Vocabulary, settings: ModelSettings):
+        super().__init__(vocabulary, settings)
+        self._option_start = vocabulary.start_ids
+        if settings.chat_template and settings.input_eos == "auto":
+            self.end_token = EndToken(False, "the chat template ends them")
+
     def _tokenised_option(self, text: str) -> Tokens:
-        return self.vocabulary.start_ids + super()._tokenised_option(text)
+        """In a chat it ends as the assistant's turn does."""
+        _refuse_empty(tokens := self.frame.option(text), "an option", text)
+        ending = self.frame.stop_ids or (self.end_id,)
+        return self._option_start + self.frame.before_option + tokens + ending
 
     def input_room(self, longest_option: int) -> int:
         return self.max_input - 1 if self.end_token and self.end_token.is_added else self.max_input
 
-    def _cut_input(self, tokens: Tokens, room: int) -> Tokens:
+    def _cut_text(self, tokens: Tokens, room: int) -> Tokens:
         return tokens[:room]
+
+
+class T5GemmaFormat(T5Format):
+    """Inputs are as the tokenizer makes them. The decoder brings its own start token."""
+
+    def __init__(self, vocabulary: Vocabulary, settings: ModelSettings):
+        super().__init__(vocabulary, settings)
+        self._option_start = ()
+        if not self.end_token and settings.input_eos == "auto":
+            self.end_token = EndToken(vocabulary.ends_texts, "as the tokenizer has it")
 
 
 class CausalFormat(PromptFormat):
     """The prompt, then a space and the option. A prompt that is too long loses its beginning."""
 
-    option_prefix = " "
-    ends_options = False
     end_token: EndToken | None = EndToken(False, "a causal model")
 
     def __init__(self, vocabulary: Vocabulary, settings: ModelSettings, context: int):
         if settings.input_eos == "yes":
-            raise ZsgError("--input-eos yes is for T5. GPT-2 goes on from its input's last token.")
+            raise ZsgError("--input-eos yes is for T5. A decoder goes on from its last token.")
+        if settings.mode_prefix or settings.sentinel:
+            raise ZsgError("--mode-prefix and --sentinel are for UL2 and T5, not for a decoder.")
         super().__init__(vocabulary, settings)
+        self._is_chat = settings.chat_template
         self.context = context
         self.max_target = min(self.max_target, context // 2)
 
@@ -194,23 +220,30 @@ class CausalFormat(PromptFormat):
         return super().answer(generated).partition("\n")[0].strip()
 
     def _tokenised_input(self, prompt: Prompt) -> Tokens:
-        return self.vocabulary.start_ids + self._encoded(prompt.input.rstrip(), "the input")
+        """White space at its end would come before the option's own, except in a chat."""
+        text = prompt.input if self._is_chat else prompt.input.rstrip()
+        return super()._tokenised_input(prompt._replace(input=text))
 
-    def _cut_input(self, tokens: Tokens, room: int) -> Tokens:
-        start = self.vocabulary.start_ids[: room - 1]
-        return start + tokens[len(start) - room :]
+    def _tokenised_option(self, text: str) -> Tokens:
+        _refuse_empty(tokens := self.frame.reply(text), "an option", text)
+        return tokens
+
+    def _cut_text(self, tokens: Tokens, room: int) -> Tokens:
+        return tokens[-room:]
 
 
 class TitleFormat(CausalFormat):
     """Puri and Catanzaro's three segments. A text that is too long loses its end."""
 
-    ends_options = True
     # Training may set a limit of its own.
     max_text_tokens: int | None = None
 
     def __init__(self, vocabulary: Vocabulary, settings: ModelSettings, config: Gpt2Config):
         super().__init__(vocabulary, settings, min(TITLE_SEQUENCE_TOKENS, config.positions))
         self.markers = config.markers
+
+    def _tokenised_option(self, text: str) -> Tokens:
+        return (*super()._tokenised_option(text), self.end_id)
 
     def _segments(self, question: Sequence[int], text: Sequence[int]) -> Tokens:
         to_question, to_text, to_answer = self.markers
@@ -227,6 +260,11 @@ class TitleFormat(CausalFormat):
         # A very long list of choices must still leave a quarter of the room to the text.
         text = text[: max(room // 4, room - len(question))]
         return self._segments(question[: room - len(text)], text)
+
+
+def _refuse_empty(tokens: Tokens, name: str, text: str) -> None:
+    if not tokens:
+        raise ZsgError(f"{name}, {text[:40]!r}, has no tokens in the model's vocabulary")
 
 
 def _with_values_of(prompt: Prompt, characters: int) -> Prompt:

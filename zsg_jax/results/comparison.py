@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from zsg_jax.errors import ZsgError
+from zsg_jax.records import fingerprint
 from zsg_jax.results.run_folder import Run
 from zsg_jax.results.statistics import holm, interval, p_value, paired_differences
 from zsg_jax.results.summary import Tally, aligned
@@ -134,6 +135,8 @@ def _circumstances(run: Run, names: list[str]) -> dict[str, object]:
         "model": result.model.name,
         "weights": result.model.weights_fingerprint,
         **vars(result.settings),
+        "chat_template": result.settings.chat_template
+        and fingerprint(result.settings.chat_template),
         "devices": result.provenance.devices,
         **{f"templates of {name}": result.datasets[name].templates_fingerprint for name in names},
         **{f"{name} version": version for name, version in result.provenance.versions.items()},

@@ -138,6 +138,11 @@ class SettingsSummary:
     split: str
     limit: int | None
     seed: int
+    # The text of the checkpoint's chat template if it was applied, and whether one was left unused.
+    chat_template: str | None = None
+    has_unused_chat_template: bool = False
+    mode_prefix: str | None = None
+    sentinel: bool = False
 
 
 @dataclass

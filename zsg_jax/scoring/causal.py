@@ -44,9 +44,8 @@ def read_out(
     _, parts, size = readout_slots.shape
 
     def with_part(part: Array, found: Array) -> Array:
-        logits = model.logits(
-            jax.vmap(lambda shard, at: shard[at])(by_slot, readout_slots[:, part])
-        )
+        chosen = jax.vmap(lambda shard, at: shard[at])(by_slot, readout_slots[:, part])
+        logits = model.logits(chosen)
         own = edge_log_probabilities(logits, edge_readouts % size, edge_tokens)
         return jnp.where(edge_readouts // size == part, own, found)
 

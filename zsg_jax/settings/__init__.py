@@ -41,6 +41,15 @@ class ModelSettings(Settings):
     input_eos: str = setting(
         "auto", values.yes_no_auto, "auto|yes|no", "end inputs with the end token; T0 does not"
     )
+    chat_template: bool = setting(
+        False, values.switch, "", "put each input into the checkpoint's chat template"
+    )
+    mode_prefix: str | None = setting(
+        None, values.text, "MODE", "UL2's mode, put before each input: [S2S], [NLU] or [NLG]"
+    )
+    sentinel: bool = setting(
+        False, values.switch, "", "end each input, and begin each option, with <extra_id_0>"
+    )
     max_input_tokens: int = setting(
         1024, values.whole_number(2, MAX_INPUT_TOKENS), "N", "longer inputs are cut"
     )
