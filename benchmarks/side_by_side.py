@@ -34,7 +34,7 @@ from zsg_jax.settings.configuration import Configuration
 from zsg_jax.training.trainer import Trainer
 
 SMALL, BASE, LARGE = (f"google/flan-t5-{size}" for size in ("small", "base", "large"))
-GPT2 = "openai-community/gpt2"
+GPT2, SMOLLM2 = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"
 
 
 class Peer(NamedTuple):
@@ -263,6 +263,12 @@ CASES = {
     ),
     "gpt2_dbpedia": case(
         GPT2, partial(workloads.many_options, 24), PYTORCH._replace(batch_sizes=(1,))
+    ),
+    "smollm2": case(
+        SMOLLM2,
+        lambda: workloads.mix()[::12],
+        CTRANSLATE2._replace(batch_sizes=(1, 8)),
+        LM_EVAL._replace(batch_sizes=(1, 8)),
     ),
     "generation": generation,
     "training": training,

@@ -52,7 +52,9 @@ def test_on_meshes(folders):
     calls = [["llama_outputs", folders[kind], "data=2,model=2"] for kind in KINDS]
     calls += [["self_tested", folders[k], "data=2,model=2", "bfloat16"] for k in KINDS[-2:]]
     calls += [["llama_8b_on_a_v5e_8", None]]
-    process = start("-m", "many_devices", json.dumps(calls, default=str), JAX_NUM_CPU_DEVICES="8")
+    # Compiling takes nearly all of the time.
+    flags = {"JAX_NUM_CPU_DEVICES": "8", "XLA_FLAGS": "--xla_backend_optimization_level=0"}
+    process = start("-m", "many_devices", json.dumps(calls, default=str), **flags)
     *outputs, of_gemma, of_t5gemma, large = json.loads(finish(process).out)
     for kind, found in zip(KINDS, outputs, strict=True):
         assert_close(found["scores"], EXPECTED[kind]["scores"])

@@ -7,7 +7,6 @@ import json
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import save_file
 
 VOCABULARY_SIZE = 384
 T5_VARIANTS = {
@@ -67,6 +66,8 @@ def gpt2(seed=0):
 
 
 def save(folder, config, tensors):
+    from safetensors.numpy import save_file  # The environment that compiles for GPUs lacks it.
+
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})

@@ -24,10 +24,13 @@ from zsg_jax.scoring.option_tree import (
 )
 from zsg_jax.scoring.packing import Capacity, Pool, dealt, doubled_to_hold, in_steps
 
-SHORTEST_ROW = 512
+# Attention's cost grows with the row, and short rows pack badly.
+SHORTEST_ROW = 256
 FEWEST_READOUTS = 32
 # Sharing less is not worth the looser packing.
 WORTH_SHARING = 12
+# A beginning of this many tokens costs more to lay again than a row of the longer size does.
+WORTH_LONGER_ROW, LONGER_ROW = 40, 512
 
 
 class Trees(NamedTuple):
@@ -66,7 +69,15 @@ class _Branch(NamedTuple):
 class _Cluster:
     branches: list[_Branch]
     slots: int
-    row_length: int
+
+    @property
+    def row_length(self) -> int:
+        return doubled_to_hold(self.slots, SHORTEST_ROW)
+
+    def has_room(self, slots: int, shared: int) -> bool:
+        """For so many more, which share a beginning of this length with the last branch."""
+        room = max(self.row_length, LONGER_ROW if shared >= WORTH_LONGER_ROW else 0)
+        return self.slots + slots <= room
 
 
 def schedule(
@@ -94,15 +105,11 @@ def _clusters(ordered: Iterable[Request]) -> list[_Cluster]:
         for tree in build_trees(request.options):
             shared = shared_length(previous, trunk)
             alone = len(trunk) + tree.slots
-            if (
-                shared >= WORTH_SHARING
-                and clusters[-1].slots + alone - shared <= clusters[-1].row_length
-            ):
+            if shared >= WORTH_SHARING and clusters[-1].has_room(alone - shared, shared):
                 clusters[-1].branches.append(_Branch(request, tree, shared))
                 clusters[-1].slots += alone - shared
             else:
-                length = doubled_to_hold(alone, SHORTEST_ROW)
-                clusters.append(_Cluster([_Branch(request, tree, 0)], alone, length))
+                clusters.append(_Cluster([_Branch(request, tree, 0)], alone))
             previous = trunk
     return clusters
 

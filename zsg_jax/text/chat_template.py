@@ -4,14 +4,12 @@ import datetime
 import functools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-import jinja2
-
 from zsg_jax.errors import ZsgError
-from zsg_jax.text.sandbox import Sandbox
+from zsg_jax.records import Fields
 
 # Some templates print the date, and a score must not depend on the day. This is the one that
 # Llama 3's templates take when they are given none.
@@ -44,13 +42,17 @@ class ChatTemplate:
         functions = {"raise_exception": _refuse, "strftime_now": DATE.strftime}
         tokens = {"bos_token": "", "eos_token": "", **self.roles}
         try:
-            sandbox, template = self._compiled
-            return sandbox.rendered(template, tokens | given | others | functions)
+            return self._render(tokens | given | others | functions)
         except Exception as error:  # A template can raise whatever its expressions do.
             raise ZsgError(f"the checkpoint's chat template fails: {error!s:.300}") from error
 
     @functools.cached_property
-    def _compiled(self) -> tuple[Sandbox, jinja2.Template]:
+    def _render(self) -> Callable[[Fields], str]:
+        # Not at the top: the benchmarks for accelerators run without Jinja.
+        import jinja2
+
+        from zsg_jax.text.sandbox import Sandbox
+
         sandbox = Sandbox({"tojson": _as_json}, str, lambda container, key: None)
         sandbox.trim_blocks = sandbox.lstrip_blocks = True
         sandbox.undefined = jinja2.Undefined
@@ -58,7 +60,7 @@ class ChatTemplate:
         source = GENERATION_TAG.sub(
             lambda tag: f"{tag[1]}{'endif' if tag[2] else 'if true'}{tag[3]}", self.source
         )
-        return sandbox, sandbox.compiled(source)
+        return functools.partial(sandbox.rendered, sandbox.compiled(source))
 
 
 def _as_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
@@ -67,4 +69,4 @@ def _as_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
 
 
 def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
+    raise ZsgError(message)
