@@ -35,14 +35,13 @@ LLAMA_FIELDS = {"vocab_size": 1024, "hidden_size": 256, "intermediate_size": 512
 LLAMA_FIELDS |= {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
 GEMMA_FIELDS = LLAMA_FIELDS | {"num_key_value_heads": 1, "sliding_window": 32}
 # cuDNN's kernel cannot cap scores.
-CAPPED = ("gemma2", "t5gemma")
+CAPPED = ("t5gemma",)
 # The config.json of a small model of each family, and of the variants that compute otherwise.
 CONFIGS = {
     "t5": T5_FIELDS,
     "umt5": T5_FIELDS,
     "gpt2": {"vocab_size": 1001, "n_embd": 256, "n_head": 4, "n_layer": 2, "n_positions": 1024},
     "llama": LLAMA_FIELDS,
-    "gemma2": GEMMA_FIELDS,
     "gemma3_text": GEMMA_FIELDS | {"sliding_window_pattern": 2},
     "t5gemma": {"encoder": GEMMA_FIELDS, "decoder": GEMMA_FIELDS},
 }

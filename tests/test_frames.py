@@ -222,7 +222,10 @@ def test_ul2s_mode_and_sentinel(ul2):
     assert list(cut) == encode(f"[NLG] {TEXT * 9}")[:14] + list(tokens[-2:])
 
 
-def test_settings_that_cannot_apply_are_refused(ul2, gpt2_folder, make_chat):
+def test_settings_that_cannot_apply_are_refused(ul2, gpt2_folder, make_chat, spiece):
+    for kind in ("llama", "t5gemma"):
+        with pytest.raises(ZsgError, match=r"needs a tokenizer\.json"):
+            format_of(make_chat(kind)[0], vocabulary=spiece)
     with pytest.raises(ZsgError, match="not for a decoder"):
         format_of(gpt2_folder, mode_prefix="[NLG]")
     with pytest.raises(ZsgError, match="no token <extra_id_0>"):

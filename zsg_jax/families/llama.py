@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from zsg_jax.checkpoints.tensors import Checkpoint, Tensors, with_ties
+from zsg_jax.checkpoints.vocabulary import Vocabulary, WithAddedTokens
+from zsg_jax.errors import ZsgError
 from zsg_jax.families.family import Family
 from zsg_jax.families.llama_config import DEFAULTS, read_config
 from zsg_jax.models.config import LlamaConfig
@@ -16,6 +18,7 @@ from zsg_jax.pipeline.preparation import CausalFormat
 from zsg_jax.records import Fields, Request
 from zsg_jax.scoring.causal import CausalEngine
 from zsg_jax.scoring.option_tree import node_count
+from zsg_jax.settings import ModelSettings
 
 HEAD = "lm_head.weight"
 # The parts of a layer.
@@ -89,6 +92,20 @@ def name_in_stack(weight: str, layer: int, names: Mapping[str, str]) -> str:
     return f"{module}.{'bias' if leaf == 'bias' else 'weight'}"
 
 
+def refuse_bare(vocabulary: Vocabulary) -> None:
+    """A SentencePiece model would be read as T5's, and these models score far worse that way."""
+    if isinstance(vocabulary, WithAddedTokens):
+        raise ZsgError(
+            "This model needs a tokenizer.json: no other file says whether a start token comes "
+            "first. Load the tokenizer in transformers and save it again, which writes one."
+        )
+
+
+def _format(vocabulary: Vocabulary, settings: ModelSettings, config: LlamaConfig) -> CausalFormat:
+    refuse_bare(vocabulary)
+    return CausalFormat(vocabulary, settings, config.positions)
+
+
 def stack_flops(config: LlamaConfig, length: int, keys: float) -> int:
     """Of `length` tokens that on average see so many `keys`."""
     attention = 2 * config.head_size * (config.heads + config.key_heads)
@@ -139,9 +156,7 @@ LLAMA = Family(
     usual_end_id=2,
     build=Llama,
     engine=CausalEngine,
-    format=lambda vocabulary, settings, config: CausalFormat(
-        vocabulary, settings, config.positions
-    ),
+    format=_format,
     split_sizes=lambda config: {"heads": config.heads, "MLP units": config.mlp_width},
     input_flops=_input_flops,
     request_flops=_request_flops,

@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from zsg_jax.checkpoints.tensors import Checkpoint, Tensors, with_ties
+from zsg_jax.checkpoints.vocabulary import Vocabulary
 from zsg_jax.errors import ZsgError, located
 from zsg_jax.families import llama, llama_config
 from zsg_jax.families.family import Family
@@ -13,6 +14,7 @@ from zsg_jax.pipeline.preparation import T5GemmaFormat
 from zsg_jax.records import Fields, Request
 from zsg_jax.scoring.encoder_decoder import EncoderDecoderEngine
 from zsg_jax.scoring.option_tree import node_count
+from zsg_jax.settings import ModelSettings
 
 HEAD, OF_DECODER = "lm_head.out_proj.weight", "model.decoder.embed_tokens.weight"
 TABLES = {
@@ -76,6 +78,11 @@ def _name_of(weight: str, layer: int) -> str:
     return f"model.{weight.partition('.')[0]}.{llama.name_in_stack(weight, layer, NAMES)}"
 
 
+def _format(vocabulary: Vocabulary, settings: ModelSettings, _: T5GemmaConfig) -> T5GemmaFormat:
+    llama.refuse_bare(vocabulary)
+    return T5GemmaFormat(vocabulary, settings)
+
+
 def _split_sizes(config: T5GemmaConfig) -> dict[str, int]:
     return {
         "encoder heads": config.encoder.heads,
@@ -119,7 +126,7 @@ T5GEMMA = Family(
     usual_end_id=1,
     build=T5Gemma,
     engine=EncoderDecoderEngine,
-    format=lambda vocabulary, settings, _: T5GemmaFormat(vocabulary, settings),
+    format=_format,
     split_sizes=_split_sizes,
     input_flops=_input_flops,
     request_flops=_request_flops,

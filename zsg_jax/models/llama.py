@@ -31,7 +31,7 @@ from zsg_jax.models.attention import (
 )
 from zsg_jax.models.config import LlamaConfig, Rotary
 from zsg_jax.models.layers import Caches, Layers
-from zsg_jax.models.weights import KnowsMesh, declare
+from zsg_jax.models.weights import KnowsMesh, declare, sharding_of
 
 
 def frequencies(rotary: Rotary, head_size: int) -> Float[np.ndarray, " k/2"]:
@@ -136,7 +136,7 @@ class Attention(Block, KnowsMesh):
     @property
     def key_heads(self) -> int:
         """With the copies that give each shard of the model axis the keys of its own heads."""
-        return math.lcm(self.config.key_heads, self.model_shards)
+        return math.lcm(self.config.key_heads, self.mesh.shape["model"])
 
     def to_itself(
         self, x: Float[Array, "b q d"], view: View, cache: Cache | None
@@ -168,7 +168,10 @@ class Attention(Block, KnowsMesh):
         return self.finished(self.out("bqhk,hkd->bqd", mixed))
 
     def _by_head(self, x: Float[Array, "b m h k"]) -> Float[Array, "b h m k"]:
-        x = jnp.repeat(x, self.key_heads // self.config.key_heads, axis=2)
+        if (copies := self.key_heads // self.config.key_heads) > 1:
+            # cuDNN's kernel needs them split as the queries are, and XLA would leave them whole.
+            by_heads = sharding_of(self.mesh, "batch", "length", "heads")
+            x = jax.lax.with_sharding_constraint(jnp.repeat(x, copies, axis=2), by_heads)
         return x.swapaxes(1, 2).astype(self.arithmetic.operand_dtype(self.key.kernel.dtype))
 
 

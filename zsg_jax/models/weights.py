@@ -28,9 +28,9 @@ Model = TypeVar("Model", bound=nnx.Module)
 
 
 class KnowsMesh(nnx.Module):
-    """A part of a model that `with_values` tells the size of the mesh's model axis."""
+    """A part of a model that `with_values` tells which mesh its weights are on."""
 
-    model_shards = 1
+    mesh: Mesh
 
 
 def declare(dtype: DTypeLike, **axes: int) -> nnx.Param:
@@ -66,7 +66,7 @@ def with_values(
     model = nnx.clone(model)
     for _, part in nnx.iter_graph(model):
         if isinstance(part, KnowsMesh):
-            part.model_shards = mesh.shape["model"]
+            part.mesh = mesh
     for name, weight in named_weights(model):
         declared, split = weight.get_value(), split_axis(weight, mesh.shape["model"])
         mesh_axes = ("model" if axis == split else None for axis in weight.logical_axes)
