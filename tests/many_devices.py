@@ -61,10 +61,10 @@ def from_sharded_arrays(model, mesh):
 def llama_outputs(model, mesh):
     """With the layers scanned, as on an accelerator."""
     (source,) = find_models(ModelSettings(model=model, mesh=mesh))
-    scorer, (inputs, options) = (
-        load(source, scanned=True),
-        zip(*tiny_llamas.id_prompts(), strict=True),
-    )
+    scorer = load(source, scanned=True)
+    if Path(model).name == "mistral":  # Whose key heads and tables the mesh does not divide.
+        scorer = scorer.with_weights(jax.device_put(tiny_llamas.model("mistral")[1]))
+    inputs, options = zip(*tiny_llamas.id_prompts(), strict=True)
     split = [
         name
         for name, weight in named_weights(scorer.engine.model)

@@ -51,7 +51,10 @@ class ZsgLM(TemplateLM):
         scorer = load(find_models(Configuration([ModelSettings], flags)[ModelSettings])[-1])
         self.engine, self.vocabulary = scorer.engine, scorer.format.vocabulary
         self.backend = "causal" if self.engine.is_causal else "seq2seq"
-        self._ends_inputs = not self.engine.is_causal and scorer.source.settings.input_eos != "no"
+        if flag := scorer.format.frame.flag:
+            raise ZsgError(f"{flag} does not apply here: lm-eval makes its own prompts.")
+        ends = {"auto": self.vocabulary.ends_texts, "yes": True, "no": False}
+        self._ends_inputs = not self.engine.is_causal and ends[scorer.source.settings.input_eos]
 
     @property
     def eot_token_id(self) -> int:

@@ -39,7 +39,8 @@ def place_weights(model: Model, checkpoint: Checkpoint, mesh: Mesh) -> Model:
     def placed(name: str, wanted: jax.ShapeDtypeStruct) -> jax.Array:
         is_stacked = axes_of[name][0] == "layers"
         shape = wanted.shape[1:] if is_stacked else wanted.shape
-        sharding = sharding_of(mesh, *(axis for axis in axes_of[name] if axis != "layers"))
+        spec = wanted.sharding.spec
+        sharding = NamedSharding(mesh, PartitionSpec(*(spec[1:] if is_stacked else spec)))
         layers = []
         for tensor in matched[name]:
             values = tensor.read(tuple(slice(None) for _ in tensor.shape))

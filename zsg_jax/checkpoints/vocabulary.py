@@ -25,8 +25,8 @@ class Vocabulary(abc.ABC):
     end_id: int
     # What the tokenizer itself would put before a text.
     start_ids: Tokens = ()
-    # Whether it would put the end token after one. Only a tokenizer.json says so.
-    ends_texts = False
+    # Whether it would put the end token after one.
+    ends_texts = True
     chat_template: ChatTemplate | None = None
     # Empty where the model has no vocabulary.
     fingerprint: str
