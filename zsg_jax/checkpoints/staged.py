@@ -6,6 +6,7 @@ range of bytes, and a host reads nothing that it does not keep.
 
 import dataclasses
 import hashlib
+import json
 import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -128,7 +129,7 @@ class Writer:
             provenance,
             type(config).__name__,
             # As it is read again, with lists for tuples.
-            msgspec.json.decode(msgspec.json.encode(config)),
+            json.loads(json.dumps(dataclasses.asdict(config))),
             files,
             digest.hexdigest()[:16],
         )
