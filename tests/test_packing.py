@@ -110,6 +110,14 @@ def test_a_beginning_that_prompts_share_is_laid_once_in_a_row():
     assert (step.trees.tokens > 0).sum() == 100 + 20 * 2
 
 
+@pytest.mark.parametrize(("shared", "row"), [(20, 256), (100, 512)])
+def test_only_a_long_shared_beginning_gets_a_longer_row(shared, row):
+    requests = [Request((*range(2, 2 + shared), *[200 + n] * 30), ((5,),)) for n in range(12)]
+    config, capacity = Gpt2Config(400, 8, 2, 8, 1), Capacity(1, 512, 128, 512)
+    (step,) = gpt2_schedule.schedule(requests, config, capacity)
+    assert step.trees.tokens.shape[1] == row
+
+
 def test_rows_are_balanced_across_shards():
     requests = [Request((n + 2,) * 100, ((5, 1), (6, 1))) for n in range(64)]
     first = next(t5_schedule.schedule(requests, Capacity(8, 1024, 256, 4096)))

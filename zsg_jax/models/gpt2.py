@@ -116,6 +116,10 @@ class Gpt2(Computing):
         rows, width = config.vocabulary_size, config.width
         self.head = None if config.tied_head else declare(dtype, rows=rows, width=width)
 
+    def empty_caches(self, rows: int, places: int) -> Caches:
+        shape = rows, self.config.heads, places, self.config.head_size
+        return self.layers.empty_caches(shape, self.arithmetic.operand_dtype(self.embedding.dtype))
+
     def __call__(
         self,
         tokens: Int[Array, "b q"],
@@ -135,7 +139,3 @@ class Gpt2(Computing):
     def logits(self, x: Float[Array, "b q d"]) -> Float[Array, "b q v"]:
         head = self.embedding if self.head is None else self.head
         return self.arithmetic.product("bqd,vd->bqv", x, head[...])
-
-    def empty_caches(self, rows: int, places: int) -> Caches:
-        shape = rows, self.config.heads, places, self.config.head_size
-        return self.layers.empty_caches(shape, self.arithmetic.operand_dtype(self.embedding.dtype))

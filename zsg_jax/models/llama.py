@@ -9,7 +9,7 @@ v vocabulary.
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -241,7 +241,7 @@ class Stack(Computing):
         return soft_capped(logits, self.config.logit_cap)
 
     def empty_caches(self, rows: int, places: int) -> Caches:
-        attention = self.layers.blocks[0].self_attention
+        attention = cast(Layer, self.layers.blocks[0]).self_attention
         dtype = self.arithmetic.operand_dtype(attention.key.kernel.dtype)
         shape = rows, attention.key_heads, places, self.config.head_size
         return self.layers.empty_caches(shape, dtype)
