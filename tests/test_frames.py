@@ -11,8 +11,10 @@ from test_llamas import EXPECTED
 from tokenizers import normalizers, pre_tokenizers
 
 from zsg_jax import ZsgError
+from zsg_jax.jobs.inspection import prepare_tasks
 from zsg_jax.loading.source import find_models
-from zsg_jax.records import Prompt
+from zsg_jax.observer import Observer
+from zsg_jax.records import Prompt, Request
 from zsg_jax.settings import ModelSettings
 from zsg_jax.text.chat_template import ChatTemplate
 
@@ -156,6 +158,19 @@ def test_a_run_records_the_template_and_says_when_it_is_unused(make_chat, zsg, t
     assert "chat_template" in zsg("compare", "plain", "chat").out
     assert "<open>" in zsg("explain", "chat").out
     assert "v5e-8" in zsg("plan", "--model", folder, "--tasks", task_file, "--slice", "v5e-8").out
+
+
+def test_a_task_with_tokens_of_its_own_is_refused_with_a_frame(make_chat):
+    class OwnTokens:
+        name, size = "own", 1
+
+        def prompts(self):
+            return [Prompt("", (), requests=(Request((7,), ((8,),)),))]
+
+    folder, _ = make_chat()
+    assert prepare_tasks([OwnTokens()], format_of(folder), Observer())
+    with pytest.raises(ZsgError, match="own makes its own tokens, so --chat-template"):
+        prepare_tasks([OwnTokens()], format_of(folder, chat_template=True), Observer())
 
 
 def test_a_template_may_be_in_the_tokenizers_config(make_chat):
