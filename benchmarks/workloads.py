@@ -55,3 +55,22 @@ def many_options(count: int = 40) -> Prompts:
         {"input": as_prompt(question(wordings()[0], classes), text), "options": classes}
         for text in texts
     ]
+
+
+def other() -> Prompts:
+    """2,000 short prompts of five sets, in wordings that the mix does not have."""
+    with (SHARED / "data/ag_news_csv/test.csv").open(encoding="utf-8") as file:
+        headlines = [title for _, title, _ in csv.reader(file)][:700]
+    reviews = (SHARED / "data/SST-2/dev.tsv").read_text(encoding="utf-8").splitlines()[1:401]
+    sections = ["World", "Sports", "Business", "Science"]
+    pairs = [(f"{title}\nSection:", sections) for title in headlines]
+    pairs += [(f"{line[:-2].strip()} It was", ["bad", "good"]) for line in reviews]
+    for row in lines("data/winogrande_1.1/dev.jsonl")[:500]:
+        pairs.append((f"{row['sentence']} _ is", [row["option1"], row["option2"]]))
+    for row in lines("data/super_glue/WiC/val.jsonl")[:300]:
+        text = f"{row['sentence1']} {row['sentence2']} Same sense of {row['word']}?"
+        pairs.append((text, ["No", "Yes"]))
+    for row in lines("data/super_glue/COPA/val.jsonl"):
+        text = f"{row['premise']} The {row['question']}:"
+        pairs.append((text, [row["choice1"], row["choice2"]]))
+    return [{"input": text, "options": options} for text, options in pairs]

@@ -32,7 +32,7 @@ AS_ON_GPUS = dataclasses.replace(choose_arithmetic(H100, "bfloat16", 2), attenti
 
 
 def loaded(folder, dtype, arithmetic=None):
-    (source,) = find_models(ModelSettings(model=folder, dtype=dtype))
+    (source,) = find_models(ModelSettings(model=folder, dtype=dtype, no_confirm=True))
     return load(source, arithmetic=arithmetic)
 
 

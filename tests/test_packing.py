@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from zsg_jax.models.config import Gpt2Config
-from zsg_jax.pipeline.running import constrained_choice
+from zsg_jax.pipeline.methods import constrained_choice
 from zsg_jax.records import Request
 from zsg_jax.scoring import causal_schedule as gpt2_schedule
 from zsg_jax.scoring import encoder_decoder_schedule as t5_schedule

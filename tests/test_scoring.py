@@ -57,7 +57,9 @@ def test_published_models_generate_what_transformers_does(name):
 
 @pytest.mark.parametrize("name", ["t5_1_1", "gpt2"])
 def test_bfloat16_is_near_float32_but_not_the_same(name, t5_folder, gpt2_folder):
-    scorer = zsg_jax.load(gpt2_folder if name == "gpt2" else t5_folder, dtype="bfloat16")
+    scorer = zsg_jax.load(
+        gpt2_folder if name == "gpt2" else t5_folder, dtype="bfloat16", no_confirm=True
+    )
     scores, expected = flat(scorer.score_ids(INPUTS, OPTIONS)), flat(EXPECTED[name]["scores"])
     np.testing.assert_allclose(scores, expected, rtol=0.03)
     assert np.abs(scores - expected).max() > 1e-3

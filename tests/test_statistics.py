@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zsg_jax.pipeline.running import match_output
+from zsg_jax.pipeline.methods import match_output
 from zsg_jax.records import Prompt, Scored
 from zsg_jax.results import statistics
 from zsg_jax.results.schema import DataSummary, TemplateResult

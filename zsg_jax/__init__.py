@@ -43,7 +43,9 @@ def load(model: _Path | None = None, **flags: Any) -> Scorer:
     with _called("score", {"model": model, **flags}, quiet=True) as call:
         scorer = load.load(source.find_models(call.settings[ModelSettings])[-1])
         if scorer.format.vocabulary.fingerprint and not scorer.format.end_token:
-            scorer.format = scorer.format.with_end_token(decide(scorer.engine, scorer.format, []))
+            scorer.format = scorer.format.with_end_token(
+                decide(scorer.surest_engine(), scorer.format, [])
+            )
         return scorer
 
 

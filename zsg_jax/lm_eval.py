@@ -43,7 +43,8 @@ class ZsgLM(TemplateLM):
     def __init__(self, pretrained: str, max_length: int | None = None, **keywords: Any):
         super().__init__()
         flags = {name: value for name, value in keywords.items() if name not in NOT_NEEDED}
-        flags |= {"model": pretrained}
+        # The harness compares the options itself, so there is no prediction here to confirm.
+        flags |= {"model": pretrained, "no_confirm": True}
         described = find_models(Configuration([ModelSettings], flags)[ModelSettings])[-1]
         longest = max_length or described.stated_length or USUAL_LENGTH
         self.max_length = min(longest, MAX_INPUT_TOKENS)

@@ -5,11 +5,14 @@ import hashlib
 import itertools
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 Tokens = tuple[int, ...]
 # A user's columns or JSON keys, under the user's names.
 Fields = dict[str, Any]
+# Float32 scores move by up to this much with the packing and the devices.
+NEAR_TIE = 1e-3
 
 
 class Row(NamedTuple):
@@ -96,6 +99,8 @@ class Scored(NamedTuple):
     output: str | None = None
     invalid: str | None = None
     cut: Cut | None = None
+    # In a bfloat16 job that confirms its predictions: whether this one's scores are float32's.
+    confirmed: bool | None = None
 
     @property
     def earned(self) -> float:
@@ -121,7 +126,33 @@ class Scored(NamedTuple):
 
 
 SAVED_OF_PROMPT = ("input", "options", "row", "gold", "credit", "subtask", "canary", "shortened")
-SAVED_OF_SCORED = ("log_likelihoods", "option_tokens", "output", "invalid")
+SAVED_OF_SCORED = ("log_likelihoods", "option_tokens", "output", "invalid", "confirmed")
+
+
+@dataclass(kw_only=True)
+class Confirmation:
+    """What a bfloat16 job scored in float32, and why. docs/protocol.md has the rule."""
+
+    method: str
+    prompts: int
+    # Those whose scores are float32's, with the sample.
+    confirmed: int
+    # Those that were scored both ways, to measure the error.
+    sample: int = 0
+    # Of a lead, for each root of a token. None where nothing was measured.
+    error: float | None = None
+    threshold: float | None = None
+    # That of the group of prompts that erred most.
+    highest_threshold: float | None = None
+    # How the devices came by the float32 weights.
+    weights: str
+    kernel_fault: str | None = None
+
+    def summary(self) -> str:
+        said = f"Confirmed {self.confirmed:,} of {self.prompts:,} in float32"
+        if self.error is not None:
+            said += f" (error {self.error:.2g}, threshold {self.threshold:.2g})"
+        return f"{said}. {self.kernel_fault or ''}".rstrip()
 
 
 def first_best(scores: Sequence[float]) -> int:

@@ -23,22 +23,26 @@ def load_weights(model: Model, checkpoint: Checkpoint, mesh: Mesh) -> Model:
     """Each host reads the slices that its own devices hold."""
     tensors_of = matched_tensors(model, checkpoint)
     axes_of = {name: weight.logical_axes for name, weight in named_weights(model)}
+    return with_values(
+        model, mesh, lambda name, wanted: load_weight(tensors_of[name], axes_of[name], wanted)
+    )
 
-    def load(name: str, wanted: jax.ShapeDtypeStruct) -> jax.Array:
-        @functools.cache  # Devices along the data axis hold the same slice.
-        def read(spans: tuple[range, ...]) -> np.ndarray:
-            return _read_block(tensors_of[name], axes_of[name], spans, wanted.dtype, threads)
 
-        def slice_at(index: Index | None) -> np.ndarray:
-            assert index is not None
-            return read(tuple(range(n)[at] for n, at in zip(wanted.shape, index, strict=True)))
+def load_weight(
+    layers: Sequence[StoredTensor], axes: Sequence[str], wanted: jax.ShapeDtypeStruct
+) -> jax.Array:
+    @functools.cache  # Devices along the data axis hold the same slice.
+    def read(spans: tuple[range, ...]) -> np.ndarray:
+        return _read_block(layers, axes, spans, wanted.dtype, threads)
 
-        array = jax.make_array_from_callback(wanted.shape, wanted.sharding, slice_at)
-        read.cache_clear()
-        return array.block_until_ready()
+    def slice_at(index: Index | None) -> np.ndarray:
+        assert index is not None
+        return read(tuple(range(n)[at] for n, at in zip(wanted.shape, index, strict=True)))
 
     with ThreadPoolExecutor(THREADS) as threads:
-        return with_values(model, mesh, load)
+        array = jax.make_array_from_callback(wanted.shape, wanted.sharding, slice_at)
+    read.cache_clear()
+    return array.block_until_ready()
 
 
 def matched_tensors(model: Model, checkpoint: Checkpoint) -> dict[str, list[StoredTensor]]:

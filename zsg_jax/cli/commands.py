@@ -284,13 +284,14 @@ def _explain(call: Call) -> None:
     if bool(asked.run) == bool(asked.input and asked.options):
         raise ZsgError("Give either a RUN, or --input and --options.")
     run = read_run(asked.run) if asked.run else None
-    if run:
-        prompt = find_example(run, asked.dataset, asked.template, asked.row)
+    kept = find_example(run, asked.dataset, asked.template, asked.row) if run else None
+    if run and kept:
+        prompt = kept.prompt
         given = {name: value for name, value in vars(model).items() if call.settings.is_set(name)}
         model = dataclasses.replace(model_of(run), **given)
     else:
         prompt = Prompt(*check_texts(asked.input, asked.options), place="--input")
-    views.show_explanation(explain(prompt, model, run, call.observer), has_gold=bool(run))
+    views.show_explanation(explain(prompt, model, run, call.observer), kept)
 
 
 @command(

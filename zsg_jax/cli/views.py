@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from zsg_jax.cli.terminal import say, show_table
 from zsg_jax.errors import counted
-from zsg_jax.records import first_best
+from zsg_jax.records import NEAR_TIE, Scored, first_best
 from zsg_jax.results import tables
 from zsg_jax.results.published import published_tables
 from zsg_jax.results.tables import percent
@@ -117,7 +117,8 @@ def show_plan(plan: Plan) -> None:
         say(f"Partial:  {', '.join(plan.partial)}; only the rows on hand are counted.")
 
 
-def show_explanation(explanation: Explanation, *, has_gold: bool) -> None:
+def show_explanation(explanation: Explanation, kept: Scored | None) -> None:
+    """`kept` is what a run made of the prompt."""
     prompt = explanation.prompt
     say(_quoted(prompt.input, "> ") + "\n")
     if prompt.shortened:
@@ -136,7 +137,7 @@ def show_explanation(explanation: Explanation, *, has_gold: bool) -> None:
         zip(prompt.options, explanation.options, strict=True)
     ):
         marks = ["chosen"] if number == first_best(totals) else []
-        if has_gold and number == prompt.gold:
+        if kept and number == prompt.gold:
             marks.append("right")
         name = f"{option} ({', '.join(marks)})" if marks else option
         rows.append([name, "", "sum", f"{totals[number]:.4f}"])
@@ -145,6 +146,10 @@ def show_explanation(explanation: Explanation, *, has_gold: bool) -> None:
         ):
             rows.append(["", str(token_id), repr(piece), f"{value:.4f}"])
     show_table(rows)
+    scores = kept and kept.log_likelihoods
+    if scores and any(abs(a - b) > NEAR_TIE for a, b in zip(scores, totals, strict=True)):
+        why = " (in bfloat16, as it was no close call)" if kept and kept.confirmed is False else ""
+        say(f"\nThe run kept these sums{why}: {', '.join(f'{score:.4f}' for score in scores)}.")
 
 
 def show_accuracy(found: Classified) -> None:

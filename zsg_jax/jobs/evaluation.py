@@ -23,8 +23,10 @@ from zsg_jax.loading.source import ModelSource, find_models
 from zsg_jax.observer import Observer
 from zsg_jax.outputs import check_output
 from zsg_jax.pipeline.end_token import KeptDecisions, decide
+from zsg_jax.pipeline.methods import Generate, Method, method_named
+from zsg_jax.pipeline.passes import Progress, scores_key
 from zsg_jax.pipeline.preparation import EndToken, Prepared
-from zsg_jax.pipeline.running import Generate, Method, Progress, method_named, run, scores_key
+from zsg_jax.pipeline.running import run
 from zsg_jax.pipeline.scorer import Scorer
 from zsg_jax.records import Scored, fingerprint
 from zsg_jax.results import run_folder
@@ -77,6 +79,7 @@ class Evaluation:
                 run_folder.refuse_unusable(self.folder)
         self.reads_text = any(prepared.is_text for prepared in self.prepared.values())
         self.end_token: EndToken | None = None
+        self.files: dict[Task, str] = {}
 
     def run(self) -> Run:
         """The latest checkpoint's run. In a sweep, its `steps()` has them all."""
@@ -123,6 +126,8 @@ class Evaluation:
             self.end_token = self._end_token(scorer, source)
             scorer.format = scorer.format.with_end_token(self.end_token)
         self.observer.note(describe(source, scorer, self.end_token))
+        # Now, as a faulty kernel would change the scorer's arithmetic on the way.
+        self.files = {task: self._file(task, scorer) for task in self.prepared}
         started = time.monotonic()
         tokens = sum(prepared.tokens for prepared in self.prepared.values())
         with self.observer.progress("Scoring", tokens) as advance:
@@ -142,6 +147,7 @@ class Evaluation:
             datasets=datasets,
             seqio_tasks=dict(self._own_metrics(scorer, tallies)),
             sweep=self._sweep(),
+            confirmations=progress.confirmations,
             provenance=provenance.circumstances(
                 scorer, prompts, progress.newly_scored, seconds, self.inputs
             ),
@@ -163,7 +169,9 @@ class Evaluation:
             other_steps.append(source.pinned_name)
         weights = scorer.weights_fingerprint()
         end_token = self.end_token or kept.find(weights, other_steps)
-        end_token = end_token or decide(scorer.engine, scorer.format, list(self.prepared.values()))
+        end_token = end_token or decide(
+            scorer.surest_engine(), scorer.format, list(self.prepared.values())
+        )
         kept.add(weights, source.pinned_name, end_token)
         return end_token
 
@@ -174,7 +182,7 @@ class Evaluation:
             with contextlib.closing(run(scorer, prepared.values(), method, progress)) as stream:
                 for task, prompts in prepared.items():
                     tally = Tally()
-                    with cluster.leader_writing(self.folder / self._file(task, scorer)) as file:
+                    with cluster.leader_writing(self.folder / self.files[task]) as file:
                         for scored in itertools.islice(stream, len(prompts)):
                             tally.add(scored)
                             file.write(json_line({"task": task.name} | scored.saved()))
@@ -190,6 +198,9 @@ class Evaluation:
         key = fingerprint(
             scores_key(scorer, self._method(task)), self.prepared[task].fingerprint, cut
         )
+        if scorer.exact:  # Which prompts are confirmed depends on the whole job's sample.
+            job = [prepared.fingerprint for prepared in self.prepared.values()]
+            key = fingerprint(key, scorer.exact.fingerprint, job)
         return f"scores/{task.name[:150]}.{key}.jsonl"
 
     def _datasets(
@@ -198,14 +209,19 @@ class Evaluation:
         def result_of(task: Task) -> TemplateResult:
             before = TemplateResult(**vars(checks_of(self.prepared[task])), task=task.name)
             before.text, before.options = task.text, task.options_text
-            before.scores = self._file(task, scorer)
+            before.scores = self.files[task]
             return tallies[task].result(before)
 
         for name, data in self.selection.datasets.items():
             tasks = [task for task in tallies if task.dataset == name]
             templates = {task.template: result_of(task) for task in tasks}
             its_tallies, is_seen = [tallies[task] for task in tasks], self._is_seen(source, name)
-            yield name, summarise_dataset(data, templates, its_tallies, is_seen)
+            result = summarise_dataset(data, templates, its_tallies, is_seen)
+            is_generated = any(isinstance(self._method(task), Generate) for task in tasks)
+            if scorer.dtype == "bfloat16" and (is_generated or not scorer.exact):
+                how = "generated" if is_generated else "scored"
+                result.cautions["unconfirmed"] = f"{how} in bfloat16, not confirmed in float32"
+            yield name, result
 
     def _is_seen(self, source: ModelSource, dataset: str) -> bool | None:
         """What is known of a published model is about the built-in sets, and no others."""
@@ -229,7 +245,7 @@ class Evaluation:
                 return run(scorer, [self.prepared[task]], Generate(most), progress)
 
             if (metrics := task.metrics(tally.log_likelihoods, generate)) is not None:
-                yield task.name, SeqioResult(metrics, self._file(task, scorer))
+                yield task.name, SeqioResult(metrics, self.files[task])
 
     def _save(self, finished: Run, source: ModelSource) -> None:
         sweep = finished.result.sweep

@@ -10,7 +10,7 @@ from zsg_jax.observer import Observer
 from zsg_jax.pipeline.end_token import decide
 from zsg_jax.pipeline.preparation import prepare
 from zsg_jax.pipeline.scorer import Explanation, Scorer
-from zsg_jax.records import Prompt
+from zsg_jax.records import Prompt, Scored
 from zsg_jax.results.run_folder import Run
 from zsg_jax.settings import ModelSettings
 
@@ -28,7 +28,7 @@ def explain(
     if run and model.dtype == run.result.settings.dtype:
         _refuse_other_weights(scorer, source, run)
     prepared = prepare({"the prompt": [prompt]}, scorer.format)
-    end_token = scorer.format.end_token or decide(scorer.engine, scorer.format, prepared)
+    end_token = scorer.format.end_token or decide(scorer.surest_engine(), scorer.format, prepared)
     scorer.format = scorer.format.with_end_token(end_token)
     observer.note(describe(source, scorer, end_token))
     return scorer.explained(prompt)
@@ -42,7 +42,7 @@ def _refuse_other_weights(scorer: Scorer, source: ModelSource, run: Run) -> None
         )
 
 
-def find_example(run: Run, dataset: str | None, template: str | None, row: int | None) -> Prompt:
+def find_example(run: Run, dataset: str | None, template: str | None, row: int | None) -> Scored:
     """What is not named is the first of its kind."""
     dataset = _one_of(dataset, run.result.datasets, "data set")
     template = _one_of(template, run.result.datasets[dataset].templates, f"template of {dataset}")
@@ -50,7 +50,7 @@ def find_example(run: Run, dataset: str | None, template: str | None, row: int |
     for scored in run.scores(dataset, template):
         if row in (None, scored.prompt.row):
             options, place = tuple(scored.prompt.options), f"Row {scored.prompt.row}"
-            return scored.prompt._replace(options=options, place=place)
+            return scored._replace(prompt=scored.prompt._replace(options=options, place=place))
         rows.append(str(scored.prompt.row))
     raise ZsgError(f"The run has no row {row} under {template!r}. It has: {', '.join(rows):.200}")
 
@@ -62,6 +62,7 @@ def model_of(run: Run) -> ModelSettings:
         adapter_base=run.result.model.adapter_base,
         vocabulary=used.vocabulary,
         dtype=used.dtype,
+        no_confirm=not run.result.confirmations,
         input_eos=used.input_eos if used.input_eos in ("yes", "no") else "auto",
         max_input_tokens=used.max_input_tokens,
         max_target_tokens=used.max_target_tokens,

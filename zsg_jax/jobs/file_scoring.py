@@ -13,8 +13,10 @@ from zsg_jax.loading.source import ModelSource, find_models
 from zsg_jax.observer import Observer
 from zsg_jax.outputs import check_output, refuse_inputs
 from zsg_jax.pipeline.end_token import decide
+from zsg_jax.pipeline.methods import Rank
+from zsg_jax.pipeline.passes import Progress
 from zsg_jax.pipeline.preparation import prepare
-from zsg_jax.pipeline.running import Progress, Rank, run
+from zsg_jax.pipeline.running import run
 from zsg_jax.records import Prompt, Scored
 from zsg_jax.scoring import cluster
 from zsg_jax.settings import ModelSettings
@@ -35,6 +37,8 @@ def score_file(path: Path, out: Path, settings: ModelSettings, observer: Observe
     with ranking(prompts, source, out, observer) as stream, cluster.leader_writing(out) as file:
         for row, scored in zip(rows, stream, strict=True):
             added = {"log_likelihoods": scored.log_likelihoods, "prediction": scored.prediction}
+            if scored.confirmed is not None:
+                added["confirmed"] = scored.confirmed
             file.write(json_line(row.record | added | {"cut": scored.cut and scored.cut._asdict()}))
     return len(rows)
 
@@ -58,7 +62,7 @@ def ranking(
     with cluster.together():
         if out and cluster.is_leader():
             refuse_inputs(out)  # The weights' files are among them now.
-    end_token = format.settled_end_token or decide(scorer.engine, format, [prepared])
+    end_token = format.settled_end_token or decide(scorer.surest_engine(), format, [prepared])
     scorer.format = format.with_end_token(end_token)
     observer.note(describe(scorer.source, scorer, end_token))
     if prepared.cut:

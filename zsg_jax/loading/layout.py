@@ -69,11 +69,14 @@ def mesh_name(data: int, model: int) -> str:
     return f"data={data},model={model}"
 
 
+def host_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def hardware_at_hand() -> Hardware:
     device = jax.local_devices()[0]
-    host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     limit = (device.memory_stats() or {}).get("bytes_limit")
-    shared_limit = host_bytes // jax.local_device_count()
+    shared_limit = host_bytes() // jax.local_device_count()
     is_nvidia = device.platform == "gpu" and "cuda" in device.client.platform_version.lower()
     has_cudnn = is_nvidia and float(device.compute_capability) >= 8
     return Hardware(jax.device_count(), limit or shared_limit, device.platform, has_cudnn)

@@ -13,6 +13,7 @@ from zsg_jax.checkpoints.in_memory import place_weights, tensors_of
 from zsg_jax.checkpoints.loading import load_weights
 from zsg_jax.checkpoints.tensors import Checkpoint
 from zsg_jax.families.family import Family
+from zsg_jax.loading.exact_weights import centre_head, exact_weights
 from zsg_jax.loading.layout import Layout, choose_layout, hardware_at_hand, make_mesh, mesh_name
 from zsg_jax.loading.source import ModelSource
 from zsg_jax.models.arithmetic import Arithmetic
@@ -28,9 +29,19 @@ from zsg_jax.settings.keywords import in_python_terms
 class LoadedScorer(Scorer):
     """A scorer that knows the files which describe its model."""
 
-    def __init__(self, engine: Engine, format: PromptFormat, source: ModelSource):
+    def __init__(
+        self, engine: Engine, format: PromptFormat, source: ModelSource, checkpoint: Checkpoint
+    ):
+        """The engine's weights came from `checkpoint`."""
         super().__init__(engine, format)
         self.source = source
+        _agree_on_weights(self)
+        if self.dtype == "bfloat16":
+            with cluster.together():
+                centre_head(engine.model, checkpoint)
+            if not source.settings.no_confirm:
+                given = source.family, engine, checkpoint, source.settings
+                self.exact = exact_weights(*given, hardware_at_hand())
 
     def with_weights(self, weights: Mapping[str, Any]) -> "LoadedScorer":
         """The same model with other weights, which needs no compiling. `weights` has arrays under
@@ -39,9 +50,7 @@ class LoadedScorer(Scorer):
         with in_python_terms():
             checkpoint = self.source.checkpoint_of(tensors_of(weights, engine.mesh))
             engine.model = place_weights(engine.model, checkpoint, engine.mesh)
-        scorer = LoadedScorer(engine, self.format, self.source.changed(is_in_memory=True))
-        _agree_on_weights(scorer)
-        return scorer
+        return LoadedScorer(engine, self.format, self.source.changed(is_in_memory=True), checkpoint)
 
 
 def load(
@@ -66,9 +75,8 @@ def load(
             hub.fetch_weights(whole.hub_id, whole.path, observer)
     with cluster.together(), observer.progress(f"Loading {source.name}", None):
         engine = load_engine(source.family, source.checkpoint, layout, make_mesh(layout))
-    scorer = LoadedScorer(engine, source.format, source)
-    _agree_on_weights(scorer)
-    return scorer
+    with observer.progress(f"Loading {source.name}", None):
+        return LoadedScorer(engine, source.format, source, source.checkpoint)
 
 
 def describe(source: ModelSource, scorer: Scorer, end_token: EndToken | None) -> str:

@@ -51,6 +51,10 @@ def self_test(source: ModelSource, observer: Observer, *, generates: bool = Fals
     if not cluster.all_agree(not is_skipped):
         observer.note(f"No self-test: {SKIP} is set, or JAX was started without its CPU platform.")
         return
+    if not generates and not source.settings.no_confirm:
+        # Confirmation checks the fused kernel on the real model, and can go on without it.
+        plain = dataclasses.replace(layout.arithmetic, attention="plain")
+        layout = dataclasses.replace(layout, arithmetic=plain)
     mesh, started = make_mesh(layout), time.monotonic()
     if list(mesh.devices.flat) == [cpu]:
         return
@@ -73,7 +77,8 @@ def deviation_from_cpu(family: Family, config: Config, layout: Layout, generates
     """Of a miniature of `config`, on the layout's mesh and in its dtype."""
     checkpoint = _random_checkpoint(family, family.miniature(config, max(2, layout.model_shards)))
     requests = _random_requests(checkpoint.config, layout.capacity.shards)
-    hardware, cpu = hardware_at_hand(), _local_cpu()
+    is_fused = layout.arithmetic.attention == "cudnn"
+    hardware, cpu = dataclasses.replace(hardware_at_hand(), has_cudnn=is_fused), _local_cpu()
 
     settings = ModelSettings(dtype=layout.dtype, mesh=layout.mesh_name, step_tokens=STEP_TOKENS)
     on_mesh = choose_layout(family, checkpoint.config, settings, hardware)

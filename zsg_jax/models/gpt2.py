@@ -18,7 +18,7 @@ from zsg_jax.models.arithmetic import ACTIVATIONS, Computing
 from zsg_jax.models.attention import Cache, Mask, attend
 from zsg_jax.models.config import Gpt2Config
 from zsg_jax.models.layers import Caches, Layers
-from zsg_jax.models.weights import declare
+from zsg_jax.models.weights import CentresHead, declare
 
 
 class Dropout(NamedTuple):
@@ -101,7 +101,7 @@ class Layer(Computing):
         return x + _dropped(self.down("bqf,fd->bqd", hidden), dropout, 2), cache
 
 
-class Gpt2(Computing):
+class Gpt2(Computing, CentresHead):
     """Built without values: `zsg_jax.models.weights.with_values` supplies them."""
 
     def __init__(self, config: Gpt2Config, dtype: DTypeLike, scanned: bool):
@@ -136,6 +136,8 @@ class Gpt2(Computing):
         x, caches = self.layers(_dropped(x, dropout, 0), caches, mask, dropout)
         return self.norm(x), caches
 
+    def head_weight(self) -> nnx.Param:
+        return self.embedding if self.head is None else self.head
+
     def logits(self, x: Float[Array, "b q d"]) -> Float[Array, "b q v"]:
-        head = self.embedding if self.head is None else self.head
-        return self.arithmetic.product("bqd,vd->bqv", x, head[...])
+        return self.arithmetic.product("bqd,vd->bqv", x, self.head_values())

@@ -38,6 +38,21 @@ def declare(dtype: DTypeLike, **axes: int) -> nnx.Param:
     return nnx.Param(jax.ShapeDtypeStruct(tuple(axes.values()), dtype), logical_axes=tuple(axes))
 
 
+class CentresHead(nnx.Module):
+    """A model whose head's rows have so much in common that bfloat16 blurs their differences.
+    Without that mean they round far better, and no probability changes."""
+
+    # Set by the loader, which has the rows before they are rounded.
+    centred_head: jax.Array | None = None
+
+    def head_weight(self) -> nnx.Param:
+        """With a row for each token."""
+        raise NotImplementedError
+
+    def head_values(self) -> jax.Array:
+        return self.head_weight()[...] if self.centred_head is None else self.centred_head
+
+
 def sharding_of(mesh: Mesh, *logical_axes: str) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(*(MESH_AXIS_OF[axis] for axis in logical_axes)))
 
@@ -73,4 +88,6 @@ def with_values(
         sharding = NamedSharding(mesh, PartitionSpec(*mesh_axes))
         wanted = jax.ShapeDtypeStruct(declared.shape, declared.dtype, sharding=sharding)
         weight.set_value(value_of(name, wanted))
+    if isinstance(model, CentresHead) and model.centred_head is not None:
+        model.centred_head = None  # It was made from the values before.
     return model

@@ -11,9 +11,12 @@ import numpy as np
 
 from zsg_jax.checkpoints.fingerprint import weights_fingerprint
 from zsg_jax.errors import ZsgError, counted, located
+from zsg_jax.pipeline.confirmation import ExactWeights
 from zsg_jax.pipeline.end_token import decide
+from zsg_jax.pipeline.methods import Generate, Method, Rank
+from zsg_jax.pipeline.passes import Progress
 from zsg_jax.pipeline.preparation import PromptFormat, prepare
-from zsg_jax.pipeline.running import Generate, Method, Rank, run
+from zsg_jax.pipeline.running import run
 from zsg_jax.records import Cut, Prompt, Request, Scored, Tokens
 from zsg_jax.scoring.engine import Engine, NotFiniteError
 from zsg_jax.settings import MAX_INPUT_TOKENS, MAX_NEW_TOKENS, MAX_TARGET_TOKENS
@@ -33,8 +36,9 @@ class Explanation(NamedTuple):
 class Scorer:
     """A model on its mesh, and the format in which it reads. `zsg_jax.load` makes one."""
 
-    def __init__(self, engine: Engine, format: PromptFormat):
-        self.engine, self.format = engine, format
+    def __init__(self, engine: Engine, format: PromptFormat, exact: ExactWeights | None = None):
+        """With `exact`, predictions are confirmed in float32."""
+        self.engine, self.format, self.exact = engine, format, exact
         self._weights_fingerprint: str | None = None
 
     @property
@@ -45,6 +49,10 @@ class Scorer:
     def input_eos(self) -> bool:
         """Whether the end token is put on inputs that are given as text."""
         return bool(self.format.end_token and self.format.end_token.is_added)
+
+    def surest_engine(self) -> Engine:
+        """For a few prompts on which much depends."""
+        return self.exact.engine() if self.exact else self.engine
 
     def weights_fingerprint(self) -> str:
         """The first call reads every weight."""
@@ -84,7 +92,7 @@ class Scorer:
     def explained(self, prompt: Prompt) -> Explanation:
         request, cut = self.format.cut(prompt, self.format.tokenise(prompt))
         try:
-            (scores,) = self.engine.score([request], lambda _, by_token: by_token)
+            (scores,) = self.surest_engine().score([request], lambda _, by_token: by_token)
         except NotFiniteError as error:
             raise ZsgError(f"The prompt {error}") from error
         piece = self.format.vocabulary.piece
@@ -151,8 +159,13 @@ class Scorer:
         with in_python_terms():
             prepared = prepare({"the prompts": prompts()}, self.format)
             if self.format.end_token and self.format.end_token.is_provisional:
-                self.format = self.format.with_end_token(decide(self.engine, self.format, prepared))
-            scored = list(run(self, prepared, method))
+                end_token = decide(self.surest_engine(), self.format, prepared)
+                self.format = self.format.with_end_token(end_token)
+            progress = Progress()
+            scored = list(run(self, prepared, method, progress))
+        for confirmation in progress.confirmations:
+            if confirmation.kernel_fault:
+                warnings.warn(confirmation.kernel_fault, stacklevel=3)
         if cut := [each.prompt.place for each in scored if each.cut]:
             warnings.warn(
                 f"{len(cut):,} of {len(scored):,} prompts were too long and were cut, first "

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from zsg_jax.records import Confirmation
+
 FORMAT = 1
 # What a user's SeqIO task measures with its own functions.
 Metrics = dict[str, int | float | str]
@@ -176,6 +178,8 @@ class RunResult:
     datasets: dict[str, DatasetResult]
     seqio_tasks: dict[str, SeqioResult]
     sweep: list[int | None]
+    # One for each stretch of tasks with one method. None in float32, and for generation.
+    confirmations: list[Confirmation] = field(default_factory=list)
     provenance: Provenance
     # The text of config.gin.
     config: str

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from zsg_jax.errors import counted
-from zsg_jax.records import Scored, first_best
+from zsg_jax.records import NEAR_TIE, Scored, first_best
 from zsg_jax.results.schema import (
     Beside,
     DatasetResult,
@@ -22,8 +22,6 @@ from zsg_jax.results.schema import (
 )
 from zsg_jax.results.statistics import Outcomes, interval, medians, resampled_accuracies
 
-# Float32 scores move by up to this much with the packing and the devices.
-NEAR_TIE = 1e-3
 # A template gives "nearly always one option" from this share on.
 ONE_OPTION = 0.95
 MANY_UNKNOWN_TOKENS = 0.01

@@ -15,6 +15,7 @@ from jaxtyping import Bool, Int
 
 from zsg_jax.errors import ZsgError
 from zsg_jax.models.arithmetic import Arithmetic, with_arithmetic
+from zsg_jax.models.layers import is_streamed
 from zsg_jax.models.weights import Model, named_weights, sharding_of
 from zsg_jax.records import Request, Tokens
 from zsg_jax.scoring.on_device import NOT_FINITE
@@ -112,7 +113,20 @@ class Engine(abc.ABC, Generic[Model]):
                     del unfinished[request]
                     yield request, reduce(request, [by_option[each] for each in request.options])
 
-        return self._stream(requests, hooks, self.schedule, self.launch, collect)
+        launch = self._launch_unjitted if is_streamed(self.model) else self.launch
+        return self._stream(requests, hooks, self.schedule, launch, collect)
+
+    def _launch_unjitted(
+        self, scheduled: Sequence[Any]
+    ) -> Iterator[tuple[list[Answer], jax.Array]]:
+        """The same steps, one operation at a time, so that each layer can wait for its weights."""
+        steps = self.launch(scheduled)
+        while True:
+            with jax.disable_jit():
+                step = next(steps, None)
+            if step is None:
+                return
+            yield step
 
     def generate(
         self, requests: Iterable[Request], most: int, end_id: int, hooks: Hooks = Hooks()

@@ -35,6 +35,9 @@ class ModelSettings(Settings):
         "auto|float32|bfloat16",
         "of weights and products; auto is float32 on a CPU and bfloat16 elsewhere",
     )
+    no_confirm: bool = setting(
+        False, values.switch, "", "in bfloat16, do not score close calls again in float32"
+    )
     mesh: str | None = setting(
         None, values.mesh, "data=D,model=M", "devices (default: the smallest model axis that fits)"
     )

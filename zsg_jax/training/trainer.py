@@ -16,8 +16,9 @@ from zsg_jax.loading.source import find_models
 from zsg_jax.models.gpt2 import Gpt2
 from zsg_jax.models.weights import sharding_of
 from zsg_jax.observer import Observer
+from zsg_jax.pipeline.methods import Constrained
 from zsg_jax.pipeline.preparation import TitleFormat, prepare
-from zsg_jax.pipeline.running import Constrained, run
+from zsg_jax.pipeline.running import run
 from zsg_jax.pipeline.scorer import Scorer
 from zsg_jax.records import Prompt, Request
 from zsg_jax.scoring import cluster
