@@ -11,6 +11,7 @@ import pytest
 import tiny
 from conftest import read_lines, results_of, write_lines
 
+import zsg_jax
 from zsg_jax.errors import ZsgError
 from zsg_jax.loading.exact_weights import choose_exact_layout, exact_weights
 from zsg_jax.loading.layout import Hardware, choose_arithmetic, choose_layout, hardware_at_hand
