@@ -11,12 +11,15 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from accelerator import SIZES
+from accelerator import BOUNDS, SIZES
 from compile_for_gpu import USABLE_BYTES, encoder_decoder_steps, engine_on_h100s, without_values
 from tiny_llamas import LLAMA_8B
 
 from zsg_jax.families import FAMILIES
-from zsg_jax.models.arithmetic import Arithmetic
+from zsg_jax.loading.exact_weights import choose_exact_layout, exact_engine
+from zsg_jax.loading.layout import Hardware
+from zsg_jax.models import layers
+from zsg_jax.models.attention import Mask
 from zsg_jax.models.config import Gpt2Config
 from zsg_jax.models.gpt2 import Gpt2
 from zsg_jax.models.weights import named_weights, sharding_of
@@ -138,12 +141,58 @@ def test_the_plan_is_close_to_what_plain_attention_needs():
     assert working < layout.working_bytes < 2 * working
 
 
-def test_bfloat16_weights_compile_with_float32_activations():
-    engine, _ = small_engine("t5")
-    for step in compiled_steps(
-        engine.with_arithmetic(Arithmetic("three_passes")), [SHORT]
-    ).values():
-        assert FUSED not in step.as_text()
+def confirming(engine, family, usable_bytes=USABLE_BYTES, is_rounded=True):
+    """The float32 engine that the loader would add, and its layout."""
+    weights = dict(named_weights(engine.model))
+    rounded = [name for name, each in weights.items() if is_rounded and each.dtype == "bfloat16"]
+    hardware = Hardware(engine.mesh.size, usable_bytes, "gpu", has_cudnn=True)
+    layout = choose_exact_layout(family, engine, rounded, ModelSettings(), hardware)
+
+    def supply(name, dtype, layer):
+        held = weights[name].get_value()
+        shape = held.shape if layer is None else (1, *held.shape[1:])
+        return jax.ShapeDtypeStruct(shape, dtype, sharding=held.sharding)
+
+    return exact_engine(engine, rounded, layout, supply), layout
+
+
+@pytest.mark.parametrize(
+    ("count", "model_axis", "holding"),
+    [(1, 1, "shared"), (1, 1, "remainders"), (8, 2, "remainders")],
+)
+def test_t0_is_confirmed_within_the_planned_memory(count, model_axis, holding):
+    engine, planned = t0_on(count, f"model={model_axis}")
+    exact, layout = confirming(engine, FAMILIES["t5"], is_rounded=holding != "shared")
+    assert layout.holding == holding
+    steps = compiled_steps(exact, LONGEST)
+    _, working = bytes_held(exact, steps)
+    print(f"{layout}: compiled {working / 1e9:.2f} GB")
+    assert working < layout.working_bytes <= planned.working_bytes
+    assert planned.weight_bytes + layout.weight_bytes + planned.working_bytes < USABLE_BYTES
+    for step in steps.values():
+        text = step.as_text()
+        assert FUSED not in text and "bf16" in text
+        moved = collectives(text, "all-gather|all-to-all|collective-permute")
+        assert all(size < 100_000 for _, size in moved)
+
+
+def test_t0_streams_where_only_its_bfloat16_run_fits():
+    engine, planned = t0_on(1)
+    exact, layout = confirming(engine, FAMILIES["t5"], planned.weight_bytes + planned.working_bytes)
+    assert (layout.holding, layout.weight_bytes) == ("streamed", 0)
+    stack, rows = exact.model.encoder.layers, layout.capacity.input_rows(1024)
+
+    def array(*shape, dtype="float32"):
+        return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding_of(engine.mesh))
+
+    mask = Mask(array(rows, 1024, 1024, dtype=bool), array(1, 64, 1024, 1024))
+    shared = array(1, 1024, 1024, dtype="int32"), mask, None
+    given = stack.streamed.of_layer[0](0), array(rows, 1024, 4096), None, array(24, dtype="int32")
+    step = layers.through_layer.lower(stack.blocks[0], 0, *given, shared).compile()
+    temporary = step.memory_analysis().temp_size_in_bytes
+    print(f"{layout}: compiled {temporary / 1e9:.2f} GB")
+    # Beside it are two layers' remainders, the embedding and the head in float32, and the bias.
+    assert temporary + 1.1e9 + 1.1e9 + 0.3e9 < layout.working_bytes <= planned.working_bytes
 
 
 def small_engine(model_type, mesh="data=2,model=2"):
@@ -169,6 +218,15 @@ def test_scoring_and_generation_compile_on_a_mesh(model_type):
         generate = encoder_decoder.generate.lower(model, tokens, is_real, 32, 1, mesh)
     fused = {FUSED in step.as_text() for step in (*compiled, generate.compile())}
     assert fused == {model_type not in CAPPED}
+
+
+def test_a_causal_model_is_confirmed_on_a_mesh():
+    exact, _ = confirming(small_engine("gpt2")[0], FAMILIES["gpt2"])
+    (step,), model, mesh = exact.schedule([SHORT]), exact.model, exact.mesh
+    forward = causal.forward.trace(model, without_values(step.trees, mesh), mesh)
+    hidden, readouts = without_values((forward.out_info, step.readouts), mesh)
+    causal.read_out.lower(model, hidden, readouts, mesh).compile()
+    assert FUSED not in forward.lower().compile().as_text()
 
 
 def test_training_compiles_with_dropout():
@@ -199,4 +257,5 @@ def test_the_compiled_steps_leave_room_for_this_share_of_the_peak(size, least, t
     script = ROOT / "benchmarks/compile_for_gpu.py"
     subprocess.run([sys.executable, script, "--size", size, "--out", tmp_path], check=True)
     shown = subprocess.check_output([sys.executable, BOUND, tmp_path], text=True)
-    assert float(re.search(r"at best ([\d.]+)%", shown)[1]) >= least
+    share = float(re.search(r"at best ([\d.]+)%", shown)[1])
+    assert share >= least and share == pytest.approx(100 * BOUNDS[size], abs=0.5)

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
-import msgspec
 import numpy as np
 from flax import nnx
 
@@ -79,6 +78,8 @@ def read_description(folder: Path) -> Description | None:
     path = folder / DESCRIPTION
     if not path.exists():
         return None
+    import msgspec  # Here, as the benchmarks load models where only JAX and Flax are installed.
+
     try:
         fields = msgspec.json.decode(read_bytes(path), type=dict)
         if fields.get("format") != FORMAT:
@@ -89,6 +90,8 @@ def read_description(folder: Path) -> Description | None:
 
 
 def read_checkpoint(folder: Path, description: Description) -> Checkpoint:
+    import msgspec
+
     if not description.is_complete:
         raise ZsgError(f"{folder} is not complete. Run the same `zsg stage` again to finish it.")
     try:
@@ -181,6 +184,8 @@ class Writer:
             )
 
     def _describe(self, description: Description) -> None:
+        import msgspec
+
         content = msgspec.json.format(msgspec.json.encode(description), indent=1)
         write_bytes(self.folder / DESCRIPTION, content)
 

@@ -75,15 +75,15 @@ def self_test(source: ModelSource, observer: Observer, *, generates: bool = Fals
 
 def deviation_from_cpu(family: Family, config: Config, layout: Layout, generates: bool) -> float:
     """Of a miniature of `config`, on the layout's mesh and in its dtype."""
-    checkpoint = _random_checkpoint(family, family.miniature(config, max(2, layout.model_shards)))
-    requests = _random_requests(checkpoint.config, layout.capacity.shards)
+    checkpoint = random_checkpoint(family, family.miniature(config, max(2, layout.model_shards)))
+    requests = random_requests(checkpoint.config, layout.capacity.shards)
     is_fused = layout.arithmetic.attention == "cudnn"
     hardware, cpu = dataclasses.replace(hardware_at_hand(), has_cudnn=is_fused), _local_cpu()
 
     settings = ModelSettings(dtype=layout.dtype, mesh=layout.mesh_name, step_tokens=STEP_TOKENS)
     on_mesh = choose_layout(family, checkpoint.config, settings, hardware)
     tested = load_engine(family, checkpoint, on_mesh, make_mesh(on_mesh))
-    scores = _token_scores(tested, requests)
+    scores = token_scores(tested, requests)
     written = _continuations(tested, requests) if generates else []
 
     # This host alone, so that the reference depends on no link between hosts.
@@ -92,7 +92,7 @@ def deviation_from_cpu(family: Family, config: Config, layout: Layout, generates
     on_cpu = choose_layout(family, checkpoint.config, settings, one_cpu)
     with jax.default_device(cpu):
         reference = load_engine(family, checkpoint, on_cpu, Mesh([[cpu]], tested.mesh.axis_names))
-        expected = _token_scores(reference, requests)
+        expected = token_scores(reference, requests)
         losses = _losses(reference, requests, written) if generates else []
     return float(np.max([*np.abs(scores - expected), *losses]) / expected.std())
 
@@ -104,7 +104,7 @@ def _local_cpu() -> jax.Device | None:
         return None
 
 
-def _random_checkpoint(family: Family, config: Config) -> Checkpoint:
+def random_checkpoint(family: Family, config: Config) -> Checkpoint:
     """The same on every host. bfloat16 holds each value exactly, so only arithmetic can differ."""
     random, tensors = np.random.default_rng(0), {}
     for name, weight in named_weights(family.build(config, "float32", False)):
@@ -122,7 +122,7 @@ def _random_checkpoint(family: Family, config: Config) -> Checkpoint:
     return Checkpoint(config, tensors, "{}[{}]".format, Path("the self-test's model"))
 
 
-def _random_requests(config: Config, data_shards: int) -> list[Request]:
+def random_requests(config: Config, data_shards: int) -> list[Request]:
     random = np.random.default_rng(0)
 
     def tokens(count: int) -> Tokens:
@@ -136,7 +136,7 @@ def _random_requests(config: Config, data_shards: int) -> list[Request]:
     ]
 
 
-def _token_scores(engine: Engine, requests: Sequence[Request]) -> np.ndarray:
+def token_scores(engine: Engine, requests: Sequence[Request]) -> np.ndarray:
     return np.concatenate(list(engine.score(requests, lambda _, scores: np.concatenate(scores))))
 
 

@@ -52,7 +52,7 @@ class Layers(nnx.Module):
         updated = []
         for number, block in enumerate(self.blocks):
             numbers = number * self.block_size + jnp.arange(self.block_size)
-            cache = caches and caches[number]
+            cache = caches[number] if caches else None
             if self.streamed:
                 of_layer = self.streamed.of_layer[number]
                 x, cache = _streamed_through_block(block, of_layer, x, cache, numbers, shared)
