@@ -1,6 +1,7 @@
 """bfloat16 gives float32's predictions. The float32 scorers are held to PyTorch's elsewhere."""
 
 import dataclasses
+import json
 import shutil
 import zlib
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import tiny
-from conftest import read_lines, results_of, write_lines
+from conftest import finish, free_port, read_lines, results_of, start, write_lines
 
 import zsg_jax
 from zsg_jax.errors import ZsgError
@@ -283,6 +284,28 @@ def test_a_faulty_kernel_gives_way_to_plain_attention(kernel, fault, scorer, exp
     assert predictions(found) == predictions(expected[:300]) and record.confirmed < 100
     assert (fused.engine.model.arithmetic.attention == "plain") == bool(fault)
     assert fault in record.summary() if fault else record.kernel_fault is None
+
+
+ON_A_HOST = """import functools, json, sys
+from zsg_jax.scoring import cluster
+from zsg_jax.settings import ClusterSettings
+cluster.join(ClusterSettings(False, sys.argv[1], 2, int(sys.argv[2])))
+from test_confirmation import PROMPTS, scored_by, source_of
+from zsg_jax.loading import load
+load.exact_weights = functools.partial(load.exact_weights, holding="streamed")
+scorer = load.load(source_of(sys.argv[3], mesh="data=2,model=2"), scanned=True)
+found, _ = scored_by(scorer, groups=[PROMPTS[:300]])
+print(json.dumps([[each.confirmed, each.log_likelihoods] for each in found]))"""
+
+
+def test_two_hosts_stream_their_shards_and_confirm_the_same_prompts(t5_folder, expected):
+    address = f"127.0.0.1:{free_port()}"
+    hosts = [start("-c", ON_A_HOST, address, n, t5_folder, JAX_NUM_CPU_DEVICES="2") for n in (0, 1)]
+    first, second = (json.loads(finish(host).out.splitlines()[-1]) for host in hosts)
+    assert first == second
+    confirmed, found = map(np.array, zip(*first, strict=True))
+    assert found.argmax(axis=1).tolist() == predictions(expected[:300]) and confirmed.sum() > 32
+    np.testing.assert_allclose(found[confirmed], scores(expected[:300])[confirmed], atol=1e-4)
 
 
 def test_a_run_records_what_it_confirmed_and_explain_shows_what_it_kept(zsg, t5_folder, tmp_path):

@@ -185,8 +185,11 @@ def choose_exact_layout(
             break
         wide = layout_for("float32", wide.capacity.input_tokens // 2)
     # An accelerator's float32 units have a fifteenth of its bfloat16 rate, or less.
-    operands: Literal["float32", "three_passes"]
-    operands = "float32" if hardware.platform == "cpu" else "three_passes"
+    operands: Literal["float32", "three_passes", "six_passes"] = "three_passes"
+    if hardware.platform == "cpu":
+        operands = "float32"
+    elif isinstance(engine.model, CentresHead):
+        operands = "six_passes"  # Its head, which is not centred here, would blur near ties.
     arithmetic = dataclasses.replace(wide.arithmetic, operands=operands)
     working_bytes = wide.working_bytes + in_passing
     return ExactLayout(holding, arithmetic, wide.capacity, held[holding], working_bytes)

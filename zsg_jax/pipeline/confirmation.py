@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from zsg_jax.pipeline.scorer import Scorer
 
 # The threshold, in root-mean-square errors. docs/performance.md has the evidence.
-MARGIN = 5
+MARGIN = 4
 # The sample is a share of the job, within these sizes, and has some prompts of every group.
 SAMPLE_SHARE, SMALLEST_SAMPLE, LARGEST_SAMPLE, FEWEST_OF_A_GROUP = 0.01, 32, 1024, 2
 # With fewer prompts that have a lead, nothing is measured, and every lead is confirmed.

@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 from zsg_jax.models.layers import Caches
 from zsg_jax.models.t5 import T5
 from zsg_jax.models.t5gemma import T5Gemma
+from zsg_jax.models.weights import sharding_of
 from zsg_jax.records import Request, Tokens
 from zsg_jax.scoring.encoder_decoder_schedule import (
     DecoderBatch,
@@ -40,7 +41,8 @@ def empty_memory(
     model: EncoderDecoder, capacity: Capacity, mesh: Mesh
 ) -> Float[Array, "shards places width"]:
     shape = capacity.shards, capacity.memory_tokens, model.config.width
-    return by_shard(jnp.zeros(shape, model.memory_dtype), mesh)
+    zeros = jnp.zeros(shape, model.memory_dtype, device=sharding_of(mesh, "batch"))
+    return by_shard(zeros, mesh)
 
 
 @partial(jit_step, static_argnames="mesh", donate_argnames="memory")

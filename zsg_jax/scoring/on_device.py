@@ -31,12 +31,17 @@ jit_step = partial(jax.jit, compiler_options=GPU_OPTIONS)
 
 
 def by_shard(x: Array, mesh: Mesh) -> Array:
-    return jax.lax.with_sharding_constraint(x, sharding_of(mesh, "batch"))
+    return _placed(x, sharding_of(mesh, "batch"))
 
 
 def replicated(x: Array, mesh: Mesh) -> Array:
     """On every device, so that every host can read all of it."""
-    return jax.lax.with_sharding_constraint(x, sharding_of(mesh))
+    return _placed(x, sharding_of(mesh))
+
+
+def _placed(x: Array, sharding: jax.sharding.Sharding) -> Array:
+    with jax.disable_jit(False):  # Or a step that streams its weights would pass over this.
+        return jax.lax.with_sharding_constraint(x, sharding)
 
 
 def ancestors(descendants: Int[Array, "rows slots"]) -> Bool[Array, "rows slots slots"]:
