@@ -284,6 +284,11 @@ def test_a_faulty_kernel_gives_way_to_plain_attention(kernel, fault, scorer, exp
     assert predictions(found) == predictions(expected[:300]) and record.confirmed < 100
     assert (fused.engine.model.arithmetic.attention == "plain") == bool(fault)
     assert fault in record.summary() if fault else record.kernel_fault is None
+    if kernel == "blind":  # With one option there is no lead, and the scores themselves show it.
+        fused.engine = scorer.engine.with_arithmetic(arithmetic)
+        with pytest.warns(UserWarning, match="Plain attention was used"):
+            requests = [prompt.requests[0] for prompt in drawn_prompts(100, options=1)]
+            fused.score_ids(*zip(*requests, strict=True))
 
 
 ON_A_HOST = """import functools, json, sys

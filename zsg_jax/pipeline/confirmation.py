@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from zsg_jax.errors import ZsgError
-from zsg_jax.pipeline.methods import Constrained, Rank, Seen
+from zsg_jax.pipeline.methods import Constrained, Lead, Rank, Seen
 from zsg_jax.pipeline.passes import Outcome, Pass, Progress
 from zsg_jax.pipeline.preparation import Prepared
 from zsg_jax.records import NEAR_TIE, Confirmation, Prompt, Request, Scored
@@ -32,7 +32,8 @@ MARGIN = 4
 SAMPLE_SHARE, SMALLEST_SAMPLE, LARGEST_SAMPLE, FEWEST_OF_A_GROUP = 0.01, 32, 1024, 2
 # With fewer prompts that have a lead, nothing is measured, and every lead is confirmed.
 FEWEST_MEASURED = 16
-# From this error on, a fused kernel is held against plain attention, and may err so many times it.
+# From this error of scores on, a fused kernel is held against plain attention,
+# and may err so many times as much.
 SUSPECT_ERROR, MOST_TIMES_PLAIN = 0.05, 4
 # Of the progress bar.
 SHARE_OF_SECOND_PASS = 0.2
@@ -50,6 +51,15 @@ class ExactWeights(NamedTuple):
     holding: str
     # Tells apart checkpoints that are the same once they are rounded.
     fingerprint: str
+
+
+class _Trial(NamedTuple):
+    """A bfloat16 pass that has scored the sample."""
+
+    first: Pass
+    lead_errors: list[Errors]
+    # Of the scores themselves, which even a prompt with one option has. The same on every host.
+    score_error: float
 
 
 class ConfirmedRun:
@@ -94,7 +104,7 @@ class ConfirmedRun:
     def _in_two_passes(self) -> Iterator[tuple[Seen, list[Any], bool]]:
         sample = list(self._prompts(self.is_sampled))
         exact_sample = list(self.second.run(self.exact.engine(), sample, pace=1))
-        first, errors = self._checked_first_pass(exact_sample)
+        first, errors, _ = self._checked_first_pass(exact_sample)
         thresholds = self._thresholds(errors)
 
         others = self._prompts(~self.is_sampled)
@@ -114,9 +124,8 @@ class ConfirmedRun:
         exact = self._spooled(self.second.run(self.exact.engine(), close, pace))
         return _merged(self.is_sampled, exact_sample, is_close, rounded, exact)
 
-    def _checked_first_pass(self, sample: list[Outcome]) -> tuple[Pass, list[Errors]]:
-        """The bfloat16 pass, with the errors of each sampled prompt's leads. If the fused kernel is
-        at fault, the scorer gets plain attention, for all that it does from now on."""
+    def _checked_first_pass(self, sample: list[Outcome]) -> _Trial:
+        """If the fused kernel is at fault, the scorer gets plain attention from now on."""
         scorer, fused = self.scorer, self.scorer.engine
         arithmetic = fused.model.arithmetic
         if arithmetic.attention == "plain":
@@ -124,7 +133,7 @@ class ConfirmedRun:
         fault, fused_error = None, math.inf
         try:
             with_kernel = self._sampled(sample)
-            fused_error = _as_on_leader(_typical(with_kernel[1]))
+            fused_error = with_kernel.score_error
             if fused_error < SUSPECT_ERROR:
                 return with_kernel
         except RuntimeError as error:  # JAX's own errors, and its refusals to call cuDNN.
@@ -136,7 +145,7 @@ class ConfirmedRun:
             fault = "gave a score that is not finite"
         scorer.engine = fused.with_arithmetic(dataclasses.replace(arithmetic, attention="plain"))
         plain = self._sampled(sample)
-        plain_error = _as_on_leader(_typical(plain[1]))
+        plain_error = plain.score_error
         if fused_error <= MOST_TIMES_PLAIN * plain_error:
             scorer.engine = fused
             return with_kernel
@@ -146,13 +155,19 @@ class ConfirmedRun:
         self.record.kernel_fault = f"The fused attention kernel {fault}. Plain attention was used."
         return plain
 
-    def _sampled(self, sample: list[Outcome]) -> tuple[Pass, list[Errors]]:
-        first, errors = Pass(self.scorer, self.method, self.progress), []
+    def _sampled(self, sample: list[Outcome]) -> _Trial:
+        method, first = self.method, Pass(self.scorer, self.method, self.progress)
         found = list(first.run(self.scorer.engine, [seen for seen, _ in sample], pace=0))
+        of_leads, of_scores = [], []
         for (seen, rounded), (_, exact) in zip(found, sample, strict=True):
-            leads = (self.method.leads(seen, results, exact) for results in (rounded, exact))
-            errors.append([(a.size - b.size) / a.tokens**0.5 for a, b in zip(*leads, strict=True)])
-        return first, errors
+            of_leads.append(
+                _errors(*(method.leads(seen, each, exact) for each in (rounded, exact)))
+            )
+            of_scores.append(
+                _errors(*(method.likelihoods(seen, each) for each in (rounded, exact)))
+            )
+        score_error = float(cluster.from_leader(repr(_typical(of_scores)).encode()))
+        return _Trial(first, of_leads, score_error)
 
     def _thresholds(self, errors: list[Errors]) -> list[float]:
         """Each group's. One that errs more than the whole job has a higher one, but none has a
@@ -204,8 +219,8 @@ def _typical(errors: Iterable[Errors]) -> float:
     return math.sqrt(sum(squares) / max(1, len(squares)))
 
 
-def _as_on_leader(number: float) -> float:
-    return float(cluster.from_leader(repr(number).encode()))
+def _errors(rounded: Iterable[Lead], exact: Iterable[Lead]) -> Errors:
+    return [(a.size - b.size) / a.tokens**0.5 for a, b in zip(rounded, exact, strict=True)]
 
 
 def _merged(

@@ -57,6 +57,11 @@ class Rank:
             if tokens := len(own) + len(rival) - 2 * shared:
                 yield Lead(scores[best] - score, tokens)
 
+    def likelihoods(self, seen: Seen, results: list[Any]) -> list[Lead]:
+        """Each option's lead over a score of zero."""
+        lengths = (len(option) for request in seen.requests for option in request.options)
+        return list(map(Lead, _joined(results), lengths))
+
 
 @dataclass(frozen=True)
 class Constrained:
@@ -80,6 +85,10 @@ class Constrained:
             rivals = {options[number][depth]: scores[number][depth] for number in going_on}
             taken = rivals.pop(options[best][depth])
             yield from (Lead(taken - score, 2) for score in rivals.values())
+
+    def likelihoods(self, seen: Seen, results: list[Any]) -> list[Lead]:
+        """Each token's lead over a score of zero."""
+        return [Lead(score, 1) for score in _joined(results[0])]
 
 
 @dataclass(frozen=True)
