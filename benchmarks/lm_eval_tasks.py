@@ -50,6 +50,9 @@ def evaluate(back_end: str, model: str, batch_size: int) -> None:
         import zsg_jax.lm_eval  # noqa: F401
     make = lm_eval.api.registry.get_model(back_end)
     lm = make(pretrained=model, dtype="float32", batch_size=batch_size, device="cpu")
+    if back_end == "hf":
+        # It ties Flan-T5's head to the embedding under transformers 5, which ruins the scores.
+        lm._model = type(lm.model).from_pretrained(model, dtype="float32").eval()
     manager, found = lm_eval.tasks.TaskManager(include_defaults=False), {}
     for name, config in TASKS.items():
         file, chosen = ROWS[name]

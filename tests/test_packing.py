@@ -1,5 +1,7 @@
 """Option trees, packing and schedules, which need no model."""
 
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -139,3 +141,13 @@ def test_batches_for_generation_hold_each_input_once(lengths, shards):
 )
 def test_constrained_decoding_is_greedy_and_not_a_ranking(scores, chosen):
     assert constrained_choice(Request((1,), ((4, 5), (4, 6), (7, 1))), scores) == chosen
+
+
+@pytest.mark.parametrize(
+    ("cup", "war", "chosen"),
+    # Stopping has what is left: 0.8, 0.3, 0.3 and nothing.
+    [(0.1, 0.1, 0), (0.6, 0.1, 1), (0.3, 0.4, 2), (1.0, 1e-9, 1)],
+)
+def test_an_option_that_begins_others_wins_when_the_model_does_not_go_on(cup, war, chosen):
+    scores = [[-1.0], [-1.0, math.log(cup)], [-1.0, math.log(war)], [-2.0]]
+    assert constrained_choice(Request((1,), ((4,), (4, 5), (4, 6), (7,))), scores) == chosen

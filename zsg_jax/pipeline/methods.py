@@ -1,6 +1,7 @@
 """The three ways from a model's results to a prediction."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,6 +13,9 @@ from zsg_jax.scoring.engine import Engine, Hooks, TokenScores, summed
 from zsg_jax.scoring.option_tree import shared_length
 from zsg_jax.scoring.packing import doubled_to_hold
 from zsg_jax.settings import MAX_NEW_TOKENS
+
+# What float32 can tell from zero, after a subtraction from one.
+LEAST_PROBABILITY = 1e-7
 
 
 class Seen(NamedTuple):
@@ -81,9 +85,9 @@ class Constrained:
     def leads(self, seen: Seen, results: list[Any], choosing: list[Any]) -> Iterator[Lead]:
         """In `results`, of each token that `choosing` takes, over each other that it could take."""
         options, scores = seen.requests[0].options, results[0]
-        for depth, (best, going_on) in enumerate(_greedy_turns(options, choosing[0])):
-            rivals = {options[number][depth]: scores[number][depth] for number in going_on}
-            taken = rivals.pop(options[best][depth])
+        for depth, (best, still_open) in enumerate(_greedy_turns(options, choosing[0])):
+            rivals = _moves(options, scores, still_open, depth)
+            taken = rivals.pop(_move(options[best], depth))
             yield from (Lead(taken - score, 2) for score in rivals.values())
 
     def likelihoods(self, seen: Seen, results: list[Any]) -> list[Lead]:
@@ -135,13 +139,32 @@ def constrained_choice(request: Request, scores: TokenScores) -> int:
 def _greedy_turns(
     options: Sequence[Tokens], scores: TokenScores
 ) -> Iterator[tuple[int, list[int]]]:
-    """For each token: the first option that has the likeliest one, and all that are still open."""
-    candidates, depth = list(range(len(scores))), 0
-    while going_on := [number for number in candidates if depth < len(options[number])]:
-        best = max(going_on, key=lambda number: scores[number][depth])
-        candidates = [n for n in going_on if options[n][depth] == options[best][depth]]
-        yield candidates[0], going_on
-        depth += 1
+    """For each move: the first option that makes the likeliest one, and all that were open."""
+    still_open, depth = list(range(len(scores))), 0
+    while any(depth < len(options[number]) for number in still_open):
+        moves = _moves(options, scores, still_open, depth)
+        taken = max(moves, key=moves.__getitem__)
+        takers = [number for number in still_open if _move(options[number], depth) == taken]
+        yield takers[0], still_open
+        still_open, depth = takers, depth + 1
+
+
+def _move(option: Tokens, depth: int) -> int | None:
+    """The option's next token, or None to stop."""
+    return option[depth] if depth < len(option) else None
+
+
+def _moves(
+    options: Sequence[Tokens], scores: TokenScores, still_open: Sequence[int], depth: int
+) -> dict[int | None, float]:
+    """The log-probability of each move. Without an end token, to stop is to write any token that
+    continues no option."""
+    going_on = [number for number in still_open if depth < len(options[number])]
+    moves: dict[int | None, float] = {options[n][depth]: scores[n][depth] for n in going_on}
+    if len(going_on) < len(still_open):
+        rest = 1 - math.fsum(map(math.exp, moves.values()))
+        moves[None] = math.log(max(rest, LEAST_PROBABILITY))
+    return moves
 
 
 def _joined(results: list[list[float]]) -> list[float]:
