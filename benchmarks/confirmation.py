@@ -20,9 +20,9 @@ import jax
 import workloads
 
 from zsg_jax.cli.main import tune_allocation
+from zsg_jax.loading.finding import find_models
 from zsg_jax.loading.layout import Hardware, choose_arithmetic
 from zsg_jax.loading.load import load
-from zsg_jax.loading.source import find_models
 from zsg_jax.pipeline.methods import Rank
 from zsg_jax.pipeline.passes import Progress
 from zsg_jax.pipeline.preparation import Prepared, prepare

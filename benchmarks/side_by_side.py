@@ -24,7 +24,7 @@ from workloads import Prompts
 
 import zsg_jax
 from zsg_jax.cli.main import tune_allocation
-from zsg_jax.loading.source import find_models
+from zsg_jax.loading.finding import find_models
 from zsg_jax.models.arithmetic import Arithmetic
 from zsg_jax.observer import Observer
 from zsg_jax.pipeline.scorer import Scorer

@@ -18,9 +18,9 @@ from zsg_jax.families import FAMILIES
 from zsg_jax.families.t5 import T5_FAMILY
 from zsg_jax.jobs.planning import declared_config
 from zsg_jax.loading import layout as devices
+from zsg_jax.loading.finding import find_models
 from zsg_jax.loading.load import agreed_layout, load
 from zsg_jax.loading.self_test import deviation_from_cpu
-from zsg_jax.loading.source import find_models
 from zsg_jax.models.arithmetic import with_arithmetic
 from zsg_jax.models.weights import named_weights, sharding_of, with_values
 from zsg_jax.records import Request

@@ -10,9 +10,9 @@ import tiny
 from conftest import EXPECTED
 
 from zsg_jax.families.t5 import T5_FAMILY
+from zsg_jax.loading.finding import find_models
 from zsg_jax.loading.layout import Hardware, choose_arithmetic, choose_layout
 from zsg_jax.loading.load import load
-from zsg_jax.loading.source import find_models
 from zsg_jax.models.arithmetic import Arithmetic
 from zsg_jax.models.attention import Mask, attend, folding_pays
 from zsg_jax.models.config import T5Config

@@ -16,8 +16,8 @@ from safetensors.numpy import save_file
 import zsg_jax
 from zsg_jax import ZsgError
 from zsg_jax.checkpoints import tensors
+from zsg_jax.loading.finding import find_models
 from zsg_jax.loading.load import load
-from zsg_jax.loading.source import find_models
 from zsg_jax.settings import ModelSettings
 
 INPUTS, OPTIONS = zip(*tiny.id_prompts(), strict=True)

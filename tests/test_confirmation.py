@@ -15,9 +15,9 @@ from conftest import finish, free_port, read_lines, results_of, start, write_lin
 import zsg_jax
 from zsg_jax.errors import ZsgError
 from zsg_jax.loading.exact_weights import choose_exact_layout, exact_weights
+from zsg_jax.loading.finding import find_models
 from zsg_jax.loading.layout import Hardware, choose_arithmetic, choose_layout, hardware_at_hand
 from zsg_jax.loading.load import load
-from zsg_jax.loading.source import find_models
 from zsg_jax.models.arithmetic import Arithmetic
 from zsg_jax.models.layers import remainder_of
 from zsg_jax.models.weights import named_weights

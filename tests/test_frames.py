@@ -12,7 +12,7 @@ from tokenizers import normalizers, pre_tokenizers
 
 from zsg_jax import ZsgError
 from zsg_jax.jobs.inspection import prepare_tasks
-from zsg_jax.loading.source import find_models
+from zsg_jax.loading.finding import find_models
 from zsg_jax.observer import Observer
 from zsg_jax.records import Prompt, Request
 from zsg_jax.settings import ModelSettings

@@ -10,7 +10,7 @@ import tiny
 from conftest import FLAN_SMALL
 
 import zsg_jax
-from zsg_jax.loading.source import find_models
+from zsg_jax.loading.finding import find_models
 from zsg_jax.pipeline import end_token
 from zsg_jax.settings import ModelSettings
 

@@ -13,8 +13,8 @@ from safetensors.numpy import save_file
 import zsg_jax
 from zsg_jax import ZsgError
 from zsg_jax.families import FAMILIES
+from zsg_jax.loading.finding import find_models
 from zsg_jax.loading.self_test import TOLERANCES
-from zsg_jax.loading.source import find_models
 from zsg_jax.records import Request
 from zsg_jax.settings import ModelSettings
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import zsg_jax
 from zsg_jax import ZsgError
+from zsg_jax.loading.finding import find_models
 from zsg_jax.loading.load import load
-from zsg_jax.loading.source import find_models
 from zsg_jax.pipeline.score_cache import ScoreCache
 from zsg_jax.records import Prompt, Request
 from zsg_jax.scoring import encoder_decoder as steps

@@ -14,7 +14,7 @@ from conftest import ROOT, SHARED, finish, needs_shared, results_of, start
 
 import zsg_jax
 from zsg_jax.checkpoints import tensors
-from zsg_jax.loading.source import find_models
+from zsg_jax.loading.finding import find_models
 from zsg_jax.models.weights import MESH_AXIS_OF, named_weights
 from zsg_jax.settings import ModelSettings
 

@@ -12,7 +12,7 @@ from conftest import FLAN_SMALL
 
 from zsg_jax import ZsgError
 from zsg_jax.checkpoints.vocabulary_reading import read_vocabulary
-from zsg_jax.loading.source import find_models
+from zsg_jax.loading.finding import find_models
 from zsg_jax.records import Prompt
 from zsg_jax.settings import ModelSettings
 

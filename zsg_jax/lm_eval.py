@@ -17,8 +17,8 @@ from lm_eval.api.registry import register_model
 from lm_eval.models.utils import normalize_gen_kwargs, postprocess_generated_text
 
 from zsg_jax.errors import ZsgError
+from zsg_jax.loading.finding import find_models
 from zsg_jax.loading.load import load
-from zsg_jax.loading.source import find_models
 from zsg_jax.records import Request, Tokens
 from zsg_jax.scoring.on_device import LIKELIEST
 from zsg_jax.settings import MAX_INPUT_TOKENS, ModelSettings

@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from zsg_jax.checkpoints.loading import load_weights, matched_tensors
-from zsg_jax.checkpoints.tensors import BUFFER, Checkpoint, StoredTensor, Tensors
+from zsg_jax.checkpoints.tensors import BUFFER, Checkpoint, Index, StoredTensor, Tensors
 from zsg_jax.errors import ZsgError
 from zsg_jax.models.weights import Model, named_weights, sharding_of, with_values
 
@@ -43,7 +43,7 @@ def place_weights(model: Model, checkpoint: Checkpoint, mesh: Mesh) -> Model:
         sharding = NamedSharding(mesh, PartitionSpec(*(spec[1:] if is_stacked else spec)))
         layers = []
         for tensor in matched[name]:
-            values = tensor.read(tuple(slice(None) for _ in tensor.shape))
+            values = jnp.asarray(tensor.read(tuple(slice(None) for _ in tensor.shape)))
             layers.append(_resharded(values.reshape(shape).astype(wanted.dtype), sharding))
         return _resharded(jnp.stack(layers) if is_stacked else jnp.copy(layers[0]), wanted.sharding)
 
@@ -67,7 +67,12 @@ def _tensor(name: str, leaf: Any, mesh: Mesh) -> StoredTensor:
         raise ZsgError(f"{name} is of type {array.dtype}, and not an array of floats.")
     if not isinstance(array, jax.Array):
         return StoredTensor(array.shape, array.__getitem__, id(leaf))
-    return StoredTensor(array.shape, lambda index: _on_every_device(array, mesh)[index], id(leaf))
+
+    def read(index: Index) -> Any:
+        """A JAX array stands in for NumPy's, so that the values stay on the devices."""
+        return _on_every_device(array, mesh)[index]
+
+    return StoredTensor(array.shape, read, id(leaf))
 
 
 def _on_every_device(array: jax.Array, mesh: Mesh) -> jax.Array:

@@ -10,8 +10,8 @@ import numpy as np
 from zsg_jax.checkpoints.vocabulary import Vocabulary
 from zsg_jax.errors import ZsgError, counted, first_repeated, located
 from zsg_jax.jobs.file_scoring import ranking
+from zsg_jax.loading.finding import find_models
 from zsg_jax.loading.load import LoadedScorer
-from zsg_jax.loading.source import find_models
 from zsg_jax.observer import Observer
 from zsg_jax.outputs import refuse_inputs
 from zsg_jax.records import Fields, Prompt, Scored

@@ -16,10 +16,11 @@ from zsg_jax.errors import ZsgError, refuse_unknown
 from zsg_jax.jobs import provenance
 from zsg_jax.jobs.inspection import checks_of, prepare_tasks
 from zsg_jax.jobs.t5x_metrics import write_t5x_metrics
+from zsg_jax.loading.finding import find_models
 from zsg_jax.loading.known_models import look_up
 from zsg_jax.loading.load import LoadedScorer, describe, load
 from zsg_jax.loading.self_test import self_test
-from zsg_jax.loading.source import ModelSource, find_models
+from zsg_jax.loading.source import ModelSource
 from zsg_jax.observer import Observer
 from zsg_jax.outputs import check_output
 from zsg_jax.pipeline.end_token import KeptDecisions, decide

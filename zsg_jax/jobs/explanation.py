@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Collection
 
 from zsg_jax.errors import ZsgError, did_you_mean
+from zsg_jax.loading.finding import find_models
 from zsg_jax.loading.load import describe, load
-from zsg_jax.loading.source import ModelSource, find_models
+from zsg_jax.loading.source import ModelSource
 from zsg_jax.observer import Observer
 from zsg_jax.pipeline.end_token import decide
 from zsg_jax.pipeline.preparation import prepare

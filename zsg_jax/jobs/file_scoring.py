@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from zsg_jax.errors import ZsgError
+from zsg_jax.loading.finding import find_models
 from zsg_jax.loading.load import LoadedScorer, describe, load
 from zsg_jax.loading.self_test import self_test
-from zsg_jax.loading.source import ModelSource, find_models
+from zsg_jax.loading.source import ModelSource
 from zsg_jax.observer import Observer
 from zsg_jax.outputs import check_output, refuse_inputs
 from zsg_jax.pipeline.end_token import decide

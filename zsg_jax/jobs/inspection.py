@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from zsg_jax.errors import ZsgError
-from zsg_jax.loading.source import find_models
+from zsg_jax.loading.finding import find_models
 from zsg_jax.observer import Observer
 from zsg_jax.outputs import check_output
 from zsg_jax.pipeline.preparation import Prepared, PromptFormat, prepare

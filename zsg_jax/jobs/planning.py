@@ -13,8 +13,9 @@ from zsg_jax.errors import ZsgError
 from zsg_jax.families.family import Family
 from zsg_jax.families.t5 import T5_FAMILY
 from zsg_jax.jobs.inspection import prepare_tasks
+from zsg_jax.loading.finding import find_models
 from zsg_jax.loading.layout import Hardware, Layout, Platform, choose_layout
-from zsg_jax.loading.source import ModelSource, find_models
+from zsg_jax.loading.source import ModelSource
 from zsg_jax.models.config import Config, T5Config
 from zsg_jax.models.weights import named_weights
 from zsg_jax.observer import Observer

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from zsg_jax.checkpoints import generation_config, hub, staged, tokenizer_files, vocabulary_reading
 from zsg_jax.errors import ZsgError, counted
-from zsg_jax.loading.source import ModelSource, find_models
+from zsg_jax.loading.finding import find_models
+from zsg_jax.loading.source import ModelSource
 from zsg_jax.observer import Observer
 from zsg_jax.settings import ModelSettings, TaskSettings
 from zsg_jax.storage import absolute, as_path, copy_file

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from zsg_jax.checkpoints import trained
 from zsg_jax.checkpoints.vocabulary import TokenizerJson
 from zsg_jax.errors import ZsgError
+from zsg_jax.loading.finding import find_models
 from zsg_jax.loading.load import load
-from zsg_jax.loading.source import find_models
 from zsg_jax.models.gpt2 import Gpt2
 from zsg_jax.models.weights import sharding_of
 from zsg_jax.observer import Observer
