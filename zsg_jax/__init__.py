@@ -37,11 +37,11 @@ _Path = str | os.PathLike[str]
 
 def load(model: _Path | None = None, **flags: Any) -> Scorer:
     """A scorer for a hub id, a folder or a gs:// path."""
-    from zsg_jax.loading import load, source
+    from zsg_jax.loading import finding, load
     from zsg_jax.pipeline.end_token import decide
 
     with _called("score", {"model": model, **flags}, quiet=True) as call:
-        scorer = load.load(source.find_models(call.settings[ModelSettings])[-1])
+        scorer = load.load(finding.find_models(call.settings[ModelSettings])[-1])
         if scorer.format.vocabulary.fingerprint and not scorer.format.end_token:
             scorer.format = scorer.format.with_end_token(
                 decide(scorer.surest_engine(), scorer.format, [])
