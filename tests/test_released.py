@@ -1,4 +1,7 @@
-"""What a release wrote opens whole in every later one. The files in released/ are never changed."""
+"""What a release wrote opens whole in every later one. The files in released/ are never changed.
+
+Absolute paths in them were made relative.
+"""
 
 import json
 from pathlib import Path
@@ -11,8 +14,9 @@ import zsg_jax
 RELEASED = Path(__file__).with_name("released")
 
 
-def test_a_run_folder_of_format_1(zsg):
-    run = zsg_jax.read_run(RELEASED / "run_1")
+@pytest.mark.parametrize("name", ["run_1", "run_0.2.0"])
+def test_a_run_folder_of_format_1(zsg, name):
+    run = zsg_jax.read_run(RELEASED / name)
     prompts = run.to_frame("prompt")
     accuracies = (prompts["prediction"] == prompts["gold"]).groupby(prompts["template"]).mean()
     assert len(prompts) == 12 and accuracies.median() == run["datasets"]["tickets"]["median"]
@@ -20,11 +24,16 @@ def test_a_run_folder_of_format_1(zsg):
     zsg("report", run.folder, "--out", "page.html", "table.csv")
 
 
-def test_a_trained_model_of_format_1():
+def test_a_run_keeps_its_record_of_confirmation():
+    (confirmation,) = zsg_jax.read_run(RELEASED / "run_0.2.0")["confirmations"]
+    assert (confirmation["prompts"], confirmation["confirmed"]) == (12, 12)
+
+
+# The second is `zsg stage`'s copy of the first.
+@pytest.mark.parametrize("name", ["title_model_1", "staged_model_1"])
+def test_a_trained_model_of_format_1(name):
     scored = json.loads((RELEASED / "title_model_1.scores.jsonl").read_text())
-    (scores,) = zsg_jax.load(RELEASED / "title_model_1").score(
-        [scored["input"]], [scored["options"]]
-    )
+    (scores,) = zsg_jax.load(RELEASED / name).score([scored["input"]], [scored["options"]])
     assert scores == pytest.approx(scored["log_likelihoods"], abs=1e-3)
 
 
