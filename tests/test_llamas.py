@@ -157,6 +157,16 @@ def test_a_staged_copy_has_the_same_weights(kind, folders, zsg, task_file, tmp_p
     assert_close(scorer.score_ids(INPUTS, OPTIONS), EXPECTED[kind]["scores"])
 
 
+def test_t5gemmas_tied_head_is_its_decoders_embedding(tmp_path):
+    config, tensors = tiny_llamas.model("t5gemma")
+    tensors["lm_head.out_proj.weight"] = tensors["model.decoder.embed_tokens.weight"].copy()
+    apart = zsg_jax.load(tiny.save(tmp_path / "apart", config, tensors))
+    del tensors["lm_head.out_proj.weight"], config["tie_word_embeddings"]
+    tied = zsg_jax.load(tiny.save(tmp_path / "tied", config, tensors))
+    assert tied.engine.model.head is None and apart.engine.model.head is not None
+    assert_close(*(each.score_ids(INPUTS[1:2], OPTIONS[1:2]) for each in (tied, apart)), 1e-5)
+
+
 def test_an_adapter_restores_what_was_taken_out_of_its_base(tmp_path):
     config, tensors = tiny_llamas.model("llama")
     draws, factors = np.random.RandomState(0), {}

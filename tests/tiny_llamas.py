@@ -36,6 +36,8 @@ CONFIGS = {
         "encoder": GEMMA | CAPS | {"hidden_size": 40, "sliding_window": 5, "rope_theta": 300.0},
         "decoder": GEMMA | CAPS | {"num_key_value_heads": 1, "sliding_window": 4},
         "is_encoder_decoder": True,
+        # A tied head would repeat one token, and so test little of generation.
+        "tie_word_embeddings": False,
         "eos_token_id": 1,
     },
 }
@@ -54,14 +56,17 @@ def model(kind, seed=0):
     else:
         shapes = _stack("model", kind, config)
     if not config.get("tie_word_embeddings", "gemma" in kind):
-        shapes["lm_head.weight"] = shapes["model.embed_tokens.weight"]
+        head = "lm_head.out_proj.weight" if kind == "t5gemma" else "lm_head.weight"
+        shapes[head] = [shape for name, shape in shapes.items() if "embed" in name][-1]
     draws = np.random.RandomState(seed)
 
     def tensor(name, shape):
-        is_scale = "norm" in name and "gemma" not in kind
+        mean = float("norm" in name and "gemma" not in kind)
+        if "post_cross_attn" in name:
+            mean = -0.7  # Or the input would decide every token of an output alike.
         # Smaller, or a Gemma's tied head would only ever repeat the last token.
-        is_scaled_up = "embed" in name and "gemma" in kind
-        return draws.normal(is_scale, 0.1 if is_scaled_up else 0.25, shape).astype(np.float32)
+        is_scaled_up = "embed" in name and kind.startswith("gemma")
+        return draws.normal(mean, 0.1 if is_scaled_up else 0.25, shape).astype(np.float32)
 
     return config, {name: tensor(name, shape) for name, shape in shapes.items()}
 
