@@ -14,7 +14,6 @@ import ml_dtypes
 import numpy as np
 from flax import serialization
 
-from zsg_jax import buckets
 from zsg_jax.checkpoints.tensors import Checkpoint, Index, StoredTensor, is_weight, tensor_in_memory
 from zsg_jax.errors import ZsgError
 from zsg_jax.models.config import T5Config
@@ -92,6 +91,8 @@ def _zarr(folder: Path, name: str, in_database: bool) -> StoredTensor:
         store = tensorstore.KvStore.open(base)
 
     def failure(error: ValueError) -> ZsgError:
+        from zsg_jax import buckets
+
         if is_remote(folder) and buckets.is_bucket_failure(error):
             return buckets.explained("read", folder / name, error)
         cause = re.sub(r" \[\w[\w ]*='.*", "", str(error), flags=re.DOTALL)
