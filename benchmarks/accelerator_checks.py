@@ -27,11 +27,21 @@ from zsg_jax.settings import ModelSettings, TrainSettings
 from zsg_jax.training import steps as training
 from zsg_jax.training.batches import batches
 
+BLOCKS = {"vocab_size": 256, "hidden_size": 128, "intermediate_size": 256, "head_dim": 64}
+BLOCKS |= {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
+WINDOWED = BLOCKS | {"sliding_window": 64}
 # By their families' model types.
 MODELS: dict[str, Config] = {
     "t5": T5Config(256, 128, 2, 64, 256, 2, 2),
     "gpt2": Gpt2Config(256, 128, 2, 256, 2, positions=256),
+    "llama": FAMILIES["llama"].read_config(BLOCKS | {"model_type": "llama"}),
+    "t5gemma": FAMILIES["t5gemma"].read_config(
+        {"model_type": "t5gemma", "encoder": WINDOWED, "decoder": WINDOWED}
+    ),
 }
+# What differs from family to family. The other paths are the same code for all, and each takes some
+# of the ten minutes to compile, so only the first model takes those unless they are asked for.
+OF_EVERY_MODEL = "bfloat16", "generation", "confirming-remainders", "training"
 FLOAT32, BFLOAT16 = self_test.TOLERANCES["float32"], self_test.TOLERANCES["bfloat16"]
 # Of a gradient's length.
 GRADIENT = 0.05
@@ -134,11 +144,12 @@ def _nudged(tensor: StoredTensor) -> StoredTensor:
 
 
 def run_checks(wanted: Sequence[str]) -> Iterator[tuple[bool, str]]:
-    """Whether each passed, and its line. `wanted` has parts of their names; none means all."""
-    for model_type in MODELS:
+    """Whether each passed, and its line. `wanted` has parts of names; none means the usual."""
+    for number, model_type in enumerate(MODELS):
         for path, check in Subject(model_type).checks().items():
             name = f"{model_type}/{path}"
-            if wanted and not any(part in name for part in wanted):
+            is_usual = number == 0 or path in OF_EVERY_MODEL
+            if not (any(part in name for part in wanted) if wanted else is_usual):
                 continue
             try:
                 found = check.deviation()

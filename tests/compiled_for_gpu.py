@@ -220,13 +220,14 @@ def test_scoring_and_generation_compile_on_a_mesh(model_type):
     assert fused == {model_type not in CAPPED}
 
 
-def test_a_causal_model_is_confirmed_on_a_mesh():
-    exact, _ = confirming(small_engine("gpt2")[0], FAMILIES["gpt2"])
-    (step,), model, mesh = exact.schedule([SHORT]), exact.model, exact.mesh
-    forward = causal.forward.trace(model, without_values(step.trees, mesh), mesh)
-    hidden, readouts = without_values((forward.out_info, step.readouts), mesh)
-    causal.read_out.lower(model, hidden, readouts, mesh).compile()
-    assert FUSED not in forward.lower().compile().as_text()
+@pytest.mark.parametrize("model_type", ["gpt2", "llama", "t5gemma"])
+def test_the_other_families_are_confirmed_on_a_mesh(model_type):
+    exact, _ = confirming(small_engine(model_type)[0], FAMILIES[model_type])
+    if isinstance(exact, causal.CausalEngine):
+        compiled = causal_steps(exact, [SHORT])
+    else:
+        compiled = compiled_steps(exact, [SHORT]).values()
+    assert all(FUSED not in step.as_text() and "bf16" in step.as_text() for step in compiled)
 
 
 def test_training_compiles_with_dropout():
