@@ -21,7 +21,7 @@ from zsg_jax.loading.load import load
 from zsg_jax.models.arithmetic import Arithmetic
 from zsg_jax.models.layers import remainder_of
 from zsg_jax.models.weights import named_weights
-from zsg_jax.pipeline.confirmation import MARGIN, draw_sample
+from zsg_jax.pipeline.confirmation import MARGIN, ConfirmedRun, draw_sample
 from zsg_jax.pipeline.methods import Constrained, Lead, Rank, Seen
 from zsg_jax.pipeline.passes import Progress
 from zsg_jax.pipeline.preparation import prepare
@@ -87,7 +87,7 @@ def test_predictions_are_float32s_where_plain_bfloat16s_are_not(method, scorer, 
     assert [each.prompt.row for each in found] == list(range(len(PROMPTS)))
     (record,) = progress.confirmations
     assert record.sample < record.confirmed == sum(each.confirmed for each in found) < 300
-    assert record.threshold == MARGIN * record.error > 0 and record.kernel_fault is None
+    assert record.threshold >= MARGIN * record.error > 0 and record.kernel_fault is None
     assert progress.newly_scored == record.prompts == len(PROMPTS)
 
 
@@ -224,10 +224,20 @@ def test_the_sample_has_prompts_from_all_over_every_group():
     assert (is_sampled[100_000:-1].sum(), is_sampled[-1]) == (2, True)
 
 
-def test_a_group_that_errs_more_has_a_higher_threshold(scorer):
-    _, progress = scored_by(scorer, groups=[PROMPTS[n : n + 100] for n in range(0, 1500, 100)])
-    (record,) = progress.confirmations
-    assert record.sample == 30 and record.highest_threshold > record.threshold
+@pytest.mark.parametrize(
+    ("errors", "thresholds"),
+    [
+        ([0.01] * 32, [0.04, 0.04]),
+        # The second group errs more than the whole job, whose error is 0.05.
+        ([0.01] * 16 + [0.07] * 16, [0.2, 0.28]),
+        # One prompt errs far more than the rest.
+        ([0.0] * 31 + [-0.1], [0.15, 0.15]),
+    ],
+)
+def test_thresholds_allow_for_a_worse_group_and_for_an_outlier(errors, thresholds, scorer):
+    groups = prepare({"a": PROMPTS[:100], "b": PROMPTS[100:200]}, scorer.format)
+    job = ConfirmedRun(scorer, scorer.exact, groups, None, RANK, Progress())
+    assert job._thresholds([[error] for error in errors]) == pytest.approx(thresholds)
 
 
 def test_without_a_measured_error_every_lead_is_confirmed(scorer, expected):

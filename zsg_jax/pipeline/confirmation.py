@@ -26,8 +26,9 @@ from zsg_jax.text.spool import Spool, Spooled
 if TYPE_CHECKING:
     from zsg_jax.pipeline.scorer import Scorer
 
-# The threshold, in root-mean-square errors. docs/performance.md has the evidence.
-MARGIN = 4
+# The threshold is at least so many times the sample's root-mean-square error, and so many times its
+# largest, which shows when some prompts err far more than most. See docs/performance.md.
+MARGIN, MARGIN_OVER_LARGEST = 4, 1.5
 # The sample is a share of the job, within these sizes, and has some prompts of every group.
 SAMPLE_SHARE, SMALLEST_SAMPLE, LARGEST_SAMPLE, FEWEST_OF_A_GROUP = 0.01, 32, 1024, 2
 # With fewer prompts that have a lead, nothing is measured, and every lead is confirmed.
@@ -178,8 +179,10 @@ class ConfirmedRun:
         for group, of_prompt in zip(self.group_of[self.is_sampled], errors, strict=True):
             by_group[group].append(of_prompt)
         error = _typical(errors)
-        thresholds = [MARGIN * max(error, _typical(of_group)) for of_group in by_group]
-        self.record.error, self.record.threshold = error, MARGIN * error
+        largest = max(abs(each) for of_prompt in errors for each in of_prompt)
+        common = max(MARGIN * error, MARGIN_OVER_LARGEST * largest)
+        thresholds = [max(common, MARGIN * _typical(of_group)) for of_group in by_group]
+        self.record.error, self.record.threshold = error, common
         self.record.highest_threshold = max(thresholds)
         return thresholds
 
