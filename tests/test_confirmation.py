@@ -156,10 +156,30 @@ def test_weights_from_memory_are_confirmed_with_their_own_values(array, gpt2_fol
     assert (errors < 1e-4).tolist() == [each.confirmed for each in found] and errors.max() < 0.2
 
 
-def test_a_remainder_counts_float32s_steps_from_the_rounded_value():
+def test_only_corners_of_a_training_loops_arrays_reach_the_host(gpt2_folder, monkeypatch):
+    scorer, weights = load(source_of(gpt2_folder)), jax.device_put(tiny.gpt2(seed=1)[1])
+    # On a CPU the transfer guard sees nothing, so NumPy's ways to an array are watched.
+    fetched = []
+
+    def watched(convert):
+        def record(values, *others, **keywords):
+            if isinstance(values, jax.Array):
+                fetched.append(values.size)
+            return convert(values, *others, **keywords)
+
+        return record
+
+    for name in ("array", "asarray", "ascontiguousarray"):
+        monkeypatch.setattr(np, name, watched(getattr(np, name)))
+    assert scorer.with_weights(weights).exact.holding == "copied"
+    assert 0 < max(fetched) <= 16
+
+
+@pytest.mark.parametrize("array", [np.array, jnp.array])
+def test_a_remainder_counts_float32s_steps_from_the_rounded_value(array):
     step = 2.0**-23
     values = np.array([1, 1 + step, -1 - 3 * step, 1 - step / 2, 1 + 2**-8, 1 + 3 * 2**-8], "f")
-    assert remainder_of(values).tolist() == [0, 1, 3, -1, 32767, -32768]
+    assert remainder_of(array(values)).tolist() == [0, 1, 3, -1, 32767, -32768]
 
 
 def test_weights_that_bfloat16_holds_exactly_have_no_second_copy(make_t5, scorer):

@@ -1,7 +1,7 @@
 """Weights that a program holds as arrays, as a training loop does."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from zsg_jax.checkpoints.loading import load_weights, matched_tensors
+from zsg_jax.checkpoints.loading import load_weight, matched_tensors
 from zsg_jax.checkpoints.tensors import BUFFER, Checkpoint, Index, StoredTensor, Tensors
 from zsg_jax.errors import ZsgError
 from zsg_jax.models.weights import Model, named_weights, sharding_of, with_values
@@ -29,25 +29,32 @@ def tensors_of(weights: object, mesh: Mesh) -> Tensors:
 
 
 def place_weights(model: Model, checkpoint: Checkpoint, mesh: Mesh) -> Model:
-    """A copy of each weight, as a training loop may give its own away at its next step."""
     matched = matched_tensors(model, checkpoint)
-    first = next(iter(matched.values()))[0]
-    if not isinstance(first.read(tuple(slice(1) for _ in first.shape)), jax.Array):
-        return load_weights(model, checkpoint, mesh)
     axes_of = {name: weight.logical_axes for name, weight in named_weights(model)}
+    return with_values(
+        model, mesh, lambda name, wanted: place_weight(matched[name], axes_of[name], wanted)
+    )
 
-    def placed(name: str, wanted: jax.ShapeDtypeStruct) -> jax.Array:
-        is_stacked = axes_of[name][0] == "layers"
-        shape = wanted.shape[1:] if is_stacked else wanted.shape
-        spec = wanted.sharding.spec
-        sharding = NamedSharding(mesh, PartitionSpec(*(spec[1:] if is_stacked else spec)))
-        layers = []
-        for tensor in matched[name]:
-            values = jnp.asarray(tensor.read(tuple(slice(None) for _ in tensor.shape)))
-            layers.append(_resharded(values.reshape(shape).astype(wanted.dtype), sharding))
-        return _resharded(jnp.stack(layers) if is_stacked else jnp.copy(layers[0]), wanted.sharding)
 
-    return with_values(model, mesh, placed)
+def place_weight(
+    tensors: Sequence[StoredTensor], axes: Sequence[str], wanted: jax.ShapeDtypeStruct
+) -> jax.Array:
+    """A copy, as a training loop may give its own away at its next step."""
+    if not is_on_devices(tensors[0]):
+        return load_weight(tensors, axes, wanted)
+    is_stacked = axes[0] == "layers"
+    shape = wanted.shape[1:] if is_stacked else wanted.shape
+    mesh, spec = wanted.sharding.mesh, wanted.sharding.spec
+    sharding = NamedSharding(mesh, PartitionSpec(*(spec[1:] if is_stacked else spec)))
+    layers = []
+    for tensor in tensors:
+        values = jnp.asarray(tensor.read(tuple(slice(None) for _ in tensor.shape)))
+        layers.append(_resharded(values.reshape(shape).astype(wanted.dtype), sharding))
+    return _resharded(jnp.stack(layers) if is_stacked else jnp.copy(layers[0]), wanted.sharding)
+
+
+def is_on_devices(tensor: StoredTensor) -> bool:
+    return isinstance(tensor.read(tuple(slice(0, 1) for _ in tensor.shape)), jax.Array)
 
 
 def _leaves(node: Any, path: str) -> Iterator[tuple[str, Any]]:

@@ -19,6 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from zsg_jax.checkpoints.in_memory import is_on_devices, place_weight
 from zsg_jax.checkpoints.loading import THREADS, load_weight, matched_tensors
 from zsg_jax.checkpoints.tensors import Checkpoint, Index, StoredTensor, tensor_in_memory
 from zsg_jax.errors import ZsgError
@@ -85,11 +86,12 @@ def exact_weights(
         if layer is not None:
             tensors, shape = remainders_of[name][layer : layer + 1], (1, *weight.shape[1:])
         else:
-            tensors, shape = _on_host(tensors_of[name]), weight.shape
+            tensors, shape = tensors_of[name], weight.shape
             if dtype == "int16":
                 tensors = [_remainders(tensor, is_kept=False) for tensor in tensors]
         wanted = jax.ShapeDtypeStruct(shape, dtype, sharding=weight[...].sharding)
-        return load_weight(tensors, weight.logical_axes, wanted)
+        make = load_weight if layout.holding == "streamed" else place_weight
+        return make(tensors, weight.logical_axes, wanted)
 
     def streaming_engine() -> Engine:
         with cluster.together():
@@ -115,7 +117,7 @@ def centre_head(model: nnx.Module, checkpoint: Checkpoint) -> None:
         rows = _rows(tensors[0], 0, head.shape[0]).astype(np.float32)
         wanted = jax.ShapeDtypeStruct(head.shape, head.dtype, sharding=head[...].sharding)
         centred = tensor_in_memory(rows - rows.mean(axis=0))
-        model.centred_head = nnx.data(load_weight([centred], head.logical_axes, wanted))
+        model.centred_head = nnx.data(place_weight([centred], head.logical_axes, wanted))
 
 
 def exact_engine(
@@ -242,7 +244,7 @@ def _in_layers(model: nnx.Module, names: list[str]) -> list[str]:
 
 def _rows(tensor: StoredTensor, start: int, count: int) -> np.ndarray:
     rows = slice(start, min(start + count, tensor.shape[0]))
-    return np.asarray(tensor.read((rows, *(slice(0, size) for size in tensor.shape[1:]))))
+    return tensor.read((rows, *(slice(0, size) for size in tensor.shape[1:])))
 
 
 def _corner(tensor: StoredTensor) -> np.ndarray | jax.Array:
@@ -253,8 +255,8 @@ def _corner(tensor: StoredTensor) -> np.ndarray | jax.Array:
 def _on_host(tensors: list[StoredTensor]) -> list[StoredTensor]:
     """Tensors on the devices are fetched whole and in order, as all hosts take part in a read."""
     return [
-        tensor_in_memory(_rows(tensor, 0, tensor.shape[0]).copy())
-        if isinstance(_corner(tensor), jax.Array)
+        tensor_in_memory(np.array(_rows(tensor, 0, tensor.shape[0])))
+        if is_on_devices(tensor)
         else tensor
         for tensor in tensors
     ]
@@ -270,8 +272,10 @@ def _is_rounded(layers: list[StoredTensor]) -> bool:
     if remainder_of(np.asarray(_corner(layers[0]))).any():
         return True
     wider = [tensor for tensor in layers if _corner(tensor).dtype != jnp.bfloat16]
+    if any(map(is_on_devices, wider)):  # In order, as all hosts take part in a read.
+        return any(map(has_remainder, wider))
     with ThreadPoolExecutor(THREADS) as threads:
-        return any(threads.map(has_remainder, _on_host(wider)))
+        return any(threads.map(has_remainder, wider))
 
 
 def _fingerprint(tensors_of: dict[str, list[StoredTensor]], rounded: list[str]) -> str:

@@ -118,10 +118,11 @@ def through_layer(
 def remainder_of(values: np.ndarray) -> np.ndarray:
     """How many steps of float32 lie between each value and its bfloat16 rounding, in 16 bits. A
     value exactly half-way may lie one further, and then comes back one step off."""
-    exact = np.ascontiguousarray(values, np.float32)
-    rounded = values.astype(jnp.bfloat16).astype(np.float32, order="C")
+    # Only the arrays' own methods, so that a JAX array stays on its devices.
+    exact = values.astype(np.float32, copy=False)
+    rounded = values.astype(jnp.bfloat16).astype(np.float32)
     steps = exact.view(np.int32) - rounded.view(np.int32)
-    return np.minimum(steps, np.iinfo(np.int16).max).astype(np.int16)
+    return steps.clip(max=np.iinfo(np.int16).max).astype(np.int16)
 
 
 def _restored(layer: nnx.Module, remainders: Remainders) -> nnx.Module:
