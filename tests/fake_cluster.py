@@ -181,7 +181,8 @@ linger()
 """
 # Runs a launcher that waits less between polls, and whose clock a test can put forward.
 DRIVER = """
-import os, runpy, sys, time
+import os, runpy, signal, sys, time
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests themselves may run under nohup.
 del sys.argv[0]
 sys.path[0] = os.path.dirname(sys.argv[0])
 import tpu_job, tpu_slice

@@ -162,7 +162,7 @@ def test_another_run_in_the_folder_gets_no_old_scores_and_overwrites_nothing(
     if change == "template":
         task_file.write_text(task_file.read_text().replace("It was", "It is"))
     flags = {
-        "dtype": ["--dtype", "bfloat16"],
+        "dtype": ["--dtype", "bfloat16", "--no-confirm"],
         "length": ["--max-input-tokens", 20],
         "end token": ["--input-eos", "yes"],
     }.get(change, [])

@@ -251,7 +251,8 @@ def test_a_nan_stops_the_run_and_names_the_prompt(zsg, make_t5, task_file, tmp_p
 def test_no_property_of_a_scorer_runs_the_model(t5_folder, monkeypatch):
     scorer = zsg_jax.load(t5_folder)
     monkeypatch.setattr(type(scorer.engine), "launch", lambda *_: pytest.fail("The model ran."))
-    assert all(getattr(scorer, name) is not None for name in dir(scorer) if name[0] != "_")
+    unset = [name for name in dir(scorer) if name[0] != "_" and getattr(scorer, name) is None]
+    assert unset == ["exact"]  # Float32 needs no confirming.
     with pytest.raises(pytest.fail.Exception):
         scorer.score(["a"], [["b", "c"]])
 

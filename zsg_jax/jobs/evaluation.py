@@ -64,10 +64,10 @@ class Evaluation:
         self.model = model.source.settings if isinstance(model, LoadedScorer) else model
         self.tasks, self.settings, self.observer = tasks, settings, observer
         with cluster.together() as facts:
-            self.sources = self._sources()
             self.folder = as_path(settings.out or self._default_folder())
             if cluster.is_leader() and is_remote(self.folder):
                 check_output(self.folder / run_folder.RESULTS)
+            self.sources = self._sources()
             facts["the checkpoints"] = repr([source.step for source in self.sources])
             facts["the method"] = settings.method
         if not self.loaded:
@@ -296,5 +296,5 @@ class Evaluation:
             for field in dataclasses.fields(settings)
             if getattr(settings, field.name) != field.default
         ]
-        in_memory = "-in-memory" if self.sources[-1].is_in_memory else ""
+        in_memory = "-in-memory" if self.loaded and self.loaded.source.is_in_memory else ""
         return Path("runs") / f"{name}{in_memory}-{fingerprint(chosen)[:6]}"

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+import sys
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -82,12 +83,20 @@ class Saver:
 @contextlib.contextmanager
 def _without_orbaxs_log() -> Iterator[None]:
     """It logs a traceback for each failure that it then raises."""
-    earlier = logging.root.manager.disable
+    earlier, hook = logging.root.manager.disable, sys.unraisablehook
+
+    def unless_late(unraisable: "sys.UnraisableHookArgs") -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            hook(unraisable)
+
     logging.disable(logging.CRITICAL)
+    sys.unraisablehook = unless_late
     try:
         yield
     finally:
         logging.disable(earlier)
+    # Not after a failure: TensorStore's other writes then end later, and find Orbax's loop closed.
+    sys.unraisablehook = hook
 
 
 def _tree(weights: Weights, state: Any) -> dict[str, Any]:
