@@ -58,6 +58,8 @@ def test_the_published_mean_stands_beside_ours(shown, model, cells):
         ("settings", {"split": "train"}),
         ("settings", {"input_eos": "yes"}),
         ("settings", {"max_input_tokens": 512}),
+        ("settings", {"sentinel": True}),
+        ("settings", {"mode_prefix": "[NLG]"}),
         ("cb", {"examples": 55}),
         ("cb", {"examples": 32, "rows": 32}),
         ("cb", {"templates_fingerprint": "another"}),

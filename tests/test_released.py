@@ -40,5 +40,10 @@ def test_a_trained_model_of_format_1(name):
 def test_a_run_of_format_1_is_explained_and_compared_with_a_new_one(zsg):
     assert "-1.0795" in zsg("explain", RELEASED / "run_1").out
     zsg_jax.evaluate(FLAN_SMALL, ROOT / "examples/tickets.yaml", limit=4, out="new", quiet=True)
-    compared = zsg_jax.compare(RELEASED / "run_1", "new")["datasets"]["tickets"]
-    assert (compared["delta"], compared["draws"]) == (0, 3)
+    compared = zsg_jax.compare(RELEASED / "run_1", "new")
+    tickets = compared["datasets"]["tickets"]
+    assert (tickets["delta"], tickets["draws"]) == (0, 3)
+    old, new = map(zsg_jax.read_run, (RELEASED / "run_1", "new"))
+    assert not compared["settings_that_differ"].keys() & new["settings"].keys()
+    for by in ("dataset", "template"):
+        assert list(old.to_frame(by)) == list(new.to_frame(by))

@@ -1,7 +1,7 @@
 """Whether two runs really differ, paired by example. Every difference is B's figure minus A's."""
 
 import statistics
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
@@ -134,7 +134,7 @@ def _circumstances(run: Run, names: list[str]) -> dict[str, object]:
     return {
         "model": result.model.name,
         "weights": result.model.weights_fingerprint,
-        **vars(result.settings),
+        **asdict(result.settings),
         "chat_template": result.settings.chat_template
         and fingerprint(result.settings.chat_template),
         "devices": result.provenance.devices,

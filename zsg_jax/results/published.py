@@ -1,6 +1,7 @@
 """Published accuracies, in percent, and when a run may stand beside them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import NamedTuple
 
 from zsg_jax.results.run_folder import Run
@@ -52,6 +53,8 @@ T0_PROTOCOL = {
     "max_input_tokens": 1024,
     "max_target_tokens": 256,
     "activation": "gelu_tanh",
+    "mode_prefix": None,
+    "sentinel": False,
 }
 
 # Puri and Catanzaro's, for free generation.
@@ -86,7 +89,7 @@ def _t0_table(runs: Sequence[Run]) -> Iterator[PublishedTable]:
 
 def _t0_rows(result: RunResult) -> Iterator[list[str]]:
     hub_id = (result.model.origin or result.model.name).partition("@")[0].lower()
-    if hub_id not in T0_MODELS or not T0_PROTOCOL.items() <= vars(result.settings).items():
+    if hub_id not in T0_MODELS or not T0_PROTOCOL.items() <= asdict(result.settings).items():
         return
     for name, dataset in result.datasets.items():
         if dataset.mean is not None and _is_as_published(name, dataset):

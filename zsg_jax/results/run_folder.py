@@ -158,5 +158,7 @@ def _score_files(result: RunResult) -> set[str]:
     return files | {task.scores for task in result.seqio_tasks.values()}
 
 
-def _scalars(record: object) -> dict[str, object]:
-    return {key: value for key, value in vars(record).items() if not isinstance(value, dict | list)}
+def _scalars(record: Any) -> dict[str, object]:
+    """By its fields, as `vars` would lack those that an earlier release did not write."""
+    values = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    return {key: value for key, value in values.items() if not isinstance(value, dict | list)}
