@@ -31,6 +31,7 @@ CHANGE_SECONDS = 1200
 DELETE_TRIES, CONNECT_TRIES = 60, 10
 # zsg is told of a pre-emption, and exits, before the slice's state shows it.
 POLLS_AFTER_FAILURE = 4
+LOST = ("gone", "DELETING", "SUSPENDING", "SUSPENDED", "PREEMPTED", "TERMINATED")
 # As timeout(1) has it.
 OUT_OF_TIME = 124
 LEFT_BEHIND = 3
@@ -268,29 +269,35 @@ class Job:
     def _state(self) -> str | None:
         """Of a slice that is ready or on its way. None if Google does not answer."""
         self._stop_if_due()
-        state = None
-        for group in dict.fromkeys((self.group, NODES)):
-            answer = ask(self.slice.listing(group), give_up=lambda: bool(self.signals))
-            self.next_poll = time.monotonic() + tpu_slice.POLL_SECONDS
-            if answer.status:
+        state = self._listed_state(self.group)
+        if state == "ACTIVE":
+            state = self._listed_state(NODES)
+            # Its request may have been deleted since we looked, and then no new slice is wanted.
+            if state in LOST and self._listed_state(self.group) is None:
                 return None
-            state = tpu_slice.states_in(answer.output).get(self.slice.name)
-            is_deleted = group == self.group and state in (None, "DELETING")
-            if state in ("SUSPENDING", "SUSPENDED"):
-                is_deleted = self._about_request("state.stateInitiator") == "USER"
-            if is_deleted:
-                raise Ended(
-                    f"{self.slice.name} was deleted from elsewhere, perhaps by its workers after "
-                    f"the run. What was saved is in {self.checked.out}.",
-                    1,
-                )
-            if state == "FAILED":
-                cause = self._about_request("state.failedData.error.message")
-                raise Ended(f"Google could not supply the slice. {cause}", 1)
-            if state in (None, "DELETING", "SUSPENDING", "SUSPENDED", "PREEMPTED", "TERMINATED"):
-                raise SliceLost(f"it is {state or 'gone'}")
-            if state != "ACTIVE":
-                break
+        if state in LOST:
+            raise SliceLost(f"it is {state}")
+        return state
+
+    def _listed_state(self, group: str) -> str | None:
+        """Ends the job where a new slice would be wrong."""
+        answer = ask(self.slice.listing(group), give_up=lambda: bool(self.signals))
+        self.next_poll = time.monotonic() + tpu_slice.POLL_SECONDS
+        if answer.status:
+            return None
+        state = tpu_slice.states_in(answer.output).get(self.slice.name, "gone")
+        is_deleted = group == self.group and state in ("gone", "DELETING")
+        if state in ("SUSPENDING", "SUSPENDED"):
+            is_deleted = self._about_request("state.stateInitiator") == "USER"
+        if is_deleted:
+            raise Ended(
+                f"{self.slice.name} was deleted from elsewhere, perhaps by its workers after "
+                f"the run. What was saved is in {self.checked.out}.",
+                1,
+            )
+        if state == "FAILED":
+            cause = self._about_request("state.failedData.error.message")
+            raise Ended(f"Google could not supply the slice. {cause}", 1)
         return state
 
     def _about_request(self, field: str) -> str:

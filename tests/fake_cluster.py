@@ -45,12 +45,17 @@ def refuse(message, status=1):
     print(f"ERROR: {message}", file=sys.stderr)
     sys.exit(status)
 def take_away(node, state):
-    (nodes / node).unlink(missing_ok=True)
-    shutil.rmtree(home / "workers" / node, ignore_errors=True)
+    changed = home / f"state-{os.getpid()}"  # So that no listing sees half a change.
     if (requests / node).exists():
-        (requests / node).write_text(state)
+        changed.write_text(state)
+        changed.replace(requests / node)
+        (nodes / node).unlink(missing_ok=True)
     elif state == "SUSPENDED":
-        (nodes / node).write_text("PREEMPTED")
+        changed.write_text("PREEMPTED")
+        changed.replace(nodes / node)
+    else:
+        (nodes / node).unlink(missing_ok=True)
+    shutil.rmtree(home / "workers" / node, ignore_errors=True)
 def create(node):
     if group == "queued-resources":
         (requests / node).write_text(event if event.isupper() else "ACTIVE")
@@ -86,7 +91,10 @@ if verb == "create":
         refuse("The connection was reset.")
 if verb == "list":
     for each in (home / "cloud" / group).iterdir():
-        print(each.name, each.read_text(), sep="\\t")
+        try:
+            print(each.name, each.read_text(), sep="\\t")
+        except FileNotFoundError:  # It was taken away meanwhile.
+            pass
     print(os.environ.get(group.replace("-", "_"), ""))
     if group == "tpu-vm" and (home / "late").exists():
         (requests / (home / "late").read_text()).write_text("WAITING_FOR_RESOURCES")
@@ -94,6 +102,9 @@ if verb == "list":
     if group == "tpu-vm" and (home / "doomed").exists():
         take_away((home / "doomed").read_text(), "SUSPENDED")
         (home / "doomed").unlink()
+    if group == "queued-resources" and (home / "unwanted").exists():
+        take_away((home / "unwanted").read_text(), "DELETING")
+        (home / "unwanted").unlink()
 if verb == "delete":
     if (requests / arguments[4]).exists() and "--force" not in flags:
         refuse("The slice belongs to a queued resource.")
@@ -116,6 +127,10 @@ if verb in ("scp", "ssh"):
         shutil.rmtree(worker / ".zsg-launch")
     if event == "given notice":
         (home / "doomed").write_text(node)
+        refuse("The worker is shutting down.")
+    if event == "deleted between two listings":
+        (home / "unwanted.new").write_text(node)
+        (home / "unwanted.new").replace(home / "unwanted")
         refuse("The worker is shutting down.")
     if not worker.exists():
         refuse("NOT_FOUND")

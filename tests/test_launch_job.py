@@ -90,6 +90,7 @@ def test_a_dry_run_is_a_short_list_of_steps(cloud):
         ({"scp": ["fails"]}, 7, "Copy zsg", "create scp delete"),
         ({"install": ["fails"]}, 7, "Install Python", "create scp install delete"),
         ({"install": ["deleted"]}, 1, "from elsewhere", "create scp install delete"),
+        ({"scp": ["deleted between two listings"]}, 1, "from elsewhere", "create scp delete"),
         ({"scp": ["being deleted"]}, 1, "from elsewhere", "create scp delete"),
         ({"start": ["fails"]}, 7, "Start zsg", "create scp install start delete"),
         ({"cp": ["fails"]}, 7, "Run: gcloud storage cp", " ".join([*STARTED, "delete cp"])),
