@@ -43,6 +43,7 @@ import pytest
 import sentencepiece
 import tiny
 import tokenizers
+from fake_cluster import Machine
 
 from zsg_jax import downloads
 from zsg_jax.cli.main import run
@@ -102,6 +103,12 @@ def finish(process, status=0):
     out, err = process.communicate(timeout=600)
     assert process.returncode == status, err
     return Outcome(process.returncode, out, err)
+
+
+@pytest.fixture
+def machine(tmp_path):
+    yield Machine(tmp_path)
+    (tmp_path / "finish").touch()
 
 
 def free_port():

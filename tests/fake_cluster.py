@@ -1,11 +1,14 @@
 """Stand-ins for gcloud, kubectl, Slurm and zsg, which the launchers run in their place."""
 
+import contextlib
 import json
 import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+import pytest
 
 LAUNCH = Path(__file__).parents[1] / "launch"
 REAL_PROGRAMS = "sh bash cat date env find flock gzip mkdir mv rm setsid sleep tail tar touch true"
@@ -124,6 +127,8 @@ if verb in ("scp", "ssh"):
         (home / "by hand").touch()
         take_away(node, "SUSPENDING")
     if event == "rebooted":
+        # No run outlives a reboot, to write its status afterwards.
+        subprocess.run(["flock", worker / ".zsg-launch/lock", "true"], check=True)
         shutil.rmtree(worker / ".zsg-launch")
     if event == "given notice":
         (home / "doomed").write_text(node)
@@ -207,6 +212,31 @@ now, mark = time.time, os.environ["MACHINE"] + "/a day has passed"
 time.time = lambda: now() + 86400 if os.path.exists(mark) else now()
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
+
+
+AWKWARD = [
+    "two words",
+    'it\'s "quoted"',
+    "$(touch executed) `touch executed`; touch executed",
+    "'; touch executed; '",
+    "line\n#SBATCH --nodes=99\ntouch executed",
+    "$HOME $$ $(HOME) * \\ {token} é",
+    "",
+]
+NASTY = " ".join(AWKWARD)
+# These tests are about what happens after the check of zsg's arguments.
+UNCHECKED = ["--no-check", "--"]
+EVAL = [*UNCHECKED, "eval", "--out", "gs://b/r"]
+POD = ["pod", "--zone", "z"]
+JOBSET = ["run", "cb", "--image", "zsg:1", "--accelerator", "v6e", "--topology", "4x4"]
+
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses /proc, flock or setsid")
+
+
+def is_alive(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False
 
 
 def eventually(condition):

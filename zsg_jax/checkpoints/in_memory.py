@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from zsg_jax.checkpoints.loading import load_weight, matched_tensors
-from zsg_jax.checkpoints.tensors import BUFFER, Checkpoint, Index, StoredTensor, Tensors
+from zsg_jax.checkpoints.loading import load_weight
+from zsg_jax.checkpoints.tensors import BUFFER, Index, StoredTensor, Tensors
 from zsg_jax.errors import ZsgError
-from zsg_jax.models.weights import Model, named_weights, sharding_of, with_values
+from zsg_jax.models.weights import sharding_of
 
 # A T5X or Flax state has its weights under one of these.
 WRAPPERS = ("optimizer", "target", "params")
@@ -26,14 +26,6 @@ def tensors_of(weights: object, mesh: Mesh) -> Tensors:
         weights = weights.get(wrapper, weights)  # type: ignore[attr-defined]
     leaves = _leaves(weights, "")
     return {name: _tensor(name, leaf, mesh) for name, leaf in leaves if not BUFFER.fullmatch(name)}
-
-
-def place_weights(model: Model, checkpoint: Checkpoint, mesh: Mesh) -> Model:
-    matched = matched_tensors(model, checkpoint)
-    axes_of = {name: weight.logical_axes for name, weight in named_weights(model)}
-    return with_values(
-        model, mesh, lambda name, wanted: place_weight(matched[name], axes_of[name], wanted)
-    )
 
 
 def place_weight(

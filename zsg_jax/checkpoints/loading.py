@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -17,20 +17,15 @@ from zsg_jax.models.weights import Model, named_weights, with_values
 THREADS = 8
 # A file may have these fused with the head size.
 HEAD_AXES = ("heads", "key_heads")
-
-
-def load_weights(model: Model, checkpoint: Checkpoint, mesh: Mesh) -> Model:
-    """Each host reads the slices that its own devices hold."""
-    tensors_of = matched_tensors(model, checkpoint)
-    axes_of = {name: weight.logical_axes for name, weight in named_weights(model)}
-    return with_values(
-        model, mesh, lambda name, wanted: load_weight(tensors_of[name], axes_of[name], wanted)
-    )
+# A weight's value, from its tensors and its logical axes.
+MakeWeight = Callable[[Sequence[StoredTensor], Sequence[str], jax.ShapeDtypeStruct], jax.Array]
 
 
 def load_weight(
     layers: Sequence[StoredTensor], axes: Sequence[str], wanted: jax.ShapeDtypeStruct
 ) -> jax.Array:
+    """Each host reads the slices that its own devices hold."""
+
     @functools.cache  # Devices along the data axis hold the same slice.
     def read(spans: tuple[range, ...]) -> np.ndarray:
         return _read_block(layers, axes, spans, wanted.dtype, threads)
@@ -43,6 +38,16 @@ def load_weight(
         array = jax.make_array_from_callback(wanted.shape, wanted.sharding, slice_at)
     read.cache_clear()
     return array.block_until_ready()
+
+
+def load_weights(
+    model: Model, checkpoint: Checkpoint, mesh: Mesh, make: MakeWeight = load_weight
+) -> Model:
+    tensors_of = matched_tensors(model, checkpoint)
+    axes_of = {name: weight.logical_axes for name, weight in named_weights(model)}
+    return with_values(
+        model, mesh, lambda name, wanted: make(tensors_of[name], axes_of[name], wanted)
+    )
 
 
 def matched_tensors(model: Model, checkpoint: Checkpoint) -> dict[str, list[StoredTensor]]:

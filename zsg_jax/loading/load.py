@@ -9,7 +9,7 @@ import jax
 from jax.sharding import Mesh
 
 from zsg_jax.checkpoints import hub
-from zsg_jax.checkpoints.in_memory import place_weights, tensors_of
+from zsg_jax.checkpoints.in_memory import place_weight, tensors_of
 from zsg_jax.checkpoints.loading import load_weights
 from zsg_jax.checkpoints.tensors import Checkpoint
 from zsg_jax.families.family import Family
@@ -49,7 +49,7 @@ class LoadedScorer(Scorer):
         engine = copy.copy(self.engine)
         with in_python_terms():
             checkpoint = self.source.checkpoint_of(tensors_of(weights, engine.mesh))
-            engine.model = place_weights(engine.model, checkpoint, engine.mesh)
+            engine.model = load_weights(engine.model, checkpoint, engine.mesh, place_weight)
         return LoadedScorer(engine, self.format, self.source.changed(is_in_memory=True), checkpoint)
 
 
