@@ -25,7 +25,7 @@ from zsg_jax.settings.keywords import in_python_terms
 from zsg_jax.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from zsg_jax.cli.commands import Call
+    from zsg_jax.cli.command import Call
     from zsg_jax.jobs.classification import Classified
     from zsg_jax.loading.load import LoadedScorer as Scorer
     from zsg_jax.results.run_folder import Run

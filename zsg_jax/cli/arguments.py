@@ -5,7 +5,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from zsg_jax.cli.commands import COMMANDS, Command
+from zsg_jax.cli.command import Command
+from zsg_jax.cli.commands import COMMANDS
 from zsg_jax.errors import did_you_mean
 from zsg_jax.settings import values
 from zsg_jax.settings.values import Settings

@@ -16,7 +16,6 @@ from zsg_jax.results.published import published_tables
 from zsg_jax.results.tables import percent
 
 if TYPE_CHECKING:
-    from zsg_jax.jobs.classification import Classified
     from zsg_jax.jobs.inspection import CheckedDataset
     from zsg_jax.jobs.planning import Plan
     from zsg_jax.pipeline.scorer import Explanation
@@ -150,16 +149,6 @@ def show_explanation(explanation: Explanation, kept: Scored | None) -> None:
     if scores and any(abs(a - b) > NEAR_TIE for a, b in zip(scores, totals, strict=True)):
         why = " (in bfloat16, as it was no close call)" if kept and kept.confirmed is False else ""
         say(f"\nThe run kept these sums{why}: {', '.join(f'{score:.4f}' for score in scores)}.")
-
-
-def show_accuracy(found: Classified) -> None:
-    if found.accuracy is None:
-        return
-    say(
-        f"Accuracy: {found.accuracy:.1%} of the {found.graded:,} rows that have a label "
-        f"(95% interval: {tables.interval_text(found.low, found.high)})."
-    )
-    say(f"Always giving the commonest label would score {found.majority:.1%}.")
 
 
 def _show_sweep(run: Run) -> None:
