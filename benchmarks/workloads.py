@@ -74,3 +74,21 @@ def other() -> Prompts:
         text = f"{row['premise']} The {row['question']}:"
         pairs.append((text, [row["choice1"], row["choice2"]]))
     return [{"input": text, "options": options} for text, options in pairs]
+
+
+def few_shot(every: int = 68) -> Prompts:
+    """MMLU's questions of every subject after their five shots, with a letter for each option."""
+
+    def questions(split: str, subject: str) -> list[tuple[str, str]]:
+        path = SHARED / f"data/mmlu/{split}/{subject}_{split}.csv"
+        with path.open(encoding="utf-8", newline="") as file:
+            rows = list(csv.reader(file))
+        layout = "{}\nA. {}\nB. {}\nC. {}\nD. {}\nAnswer:"
+        return [(layout.format(*row[:5]), row[5]) for row in rows]
+
+    texts = []
+    for path in sorted((SHARED / "data/mmlu/dev").iterdir()):
+        subject = path.name.removesuffix("_dev.csv")
+        shots = "".join(f"{text} {letter}\n\n" for text, letter in questions("dev", subject))
+        texts += [shots + text for text, _ in questions("test", subject)]
+    return [{"input": text, "options": list("ABCD")} for text in texts[::every]]

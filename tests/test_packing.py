@@ -13,7 +13,7 @@ from zsg_jax.records import Request
 from zsg_jax.scoring import causal_schedule as gpt2_schedule
 from zsg_jax.scoring import encoder_decoder_schedule as t5_schedule
 from zsg_jax.scoring.option_tree import build_trees
-from zsg_jax.scoring.packing import Capacity, Pool, batches_by_length
+from zsg_jax.scoring.packing import Capacity, Pool, batches_by_length, row_lengths
 
 tokens = st.lists(st.integers(1, 3), min_size=1, max_size=6).map(tuple)
 option_sets = st.lists(tokens, min_size=1, max_size=12).map(tuple)
@@ -82,9 +82,12 @@ def random_requests(seed, count, longest):
     st.integers(1, 60),
     st.sampled_from([1, 3, 8]),
     st.sampled_from([30, 300, 1024]),
+    st.booleans(),
 )
-def test_each_tree_is_decoded_once_beside_its_own_input(seed, count, shards, longest):
-    requests, capacity = random_requests(seed, count, longest), Capacity(shards, 512, 128, 2048)
+def test_each_tree_is_decoded_once_beside_its_own_input(seed, count, shards, longest, is_fine):
+    requests = random_requests(seed, count, longest)
+    requests += [Request(request.input, ((3,), (4,))) for request in requests[::3]]
+    requests, capacity = list(set(requests)), Capacity(shards, 512, 128, 2048, is_fine)
     memory, decoded, encoded = np.zeros((shards, 2048), int), [], 0
     for step in t5_schedule.schedule(requests, capacity):
         if isinstance(step, t5_schedule.EncoderStep):
@@ -118,6 +121,23 @@ def test_only_a_long_shared_beginning_gets_a_longer_row(shared, row):
     config, capacity = Gpt2Config(400, 8, 2, 8, 1), Capacity(1, 512, 128, 512)
     (step,) = gpt2_schedule.schedule(requests, config, capacity)
     assert step.trees.tokens.shape[1] == row
+
+
+@pytest.mark.parametrize(
+    ("sizes", "rows"),
+    [
+        ([530] * 20 + [1100] * 20, {530: 576, 1100: 1152}),
+        # Too few to pay for a step of their own.
+        ([530] * 2 + [700] * 20, {530: 704, 700: 704}),
+        ([530] * 2, {530: 1024}),
+        ([140] * 40 + [60], {140: 160, 60: 256}),
+        # Short inputs fill the gaps.
+        ([140] * 40 + [60] * 100, {140: 256, 60: 256}),
+    ],
+)
+def test_a_cpu_gets_the_rows_that_save_enough_padding(sizes, rows):
+    assert row_lengths(sizes, Capacity(1, 1024, 256, 4096, has_fine_rows=True)) == rows
+    assert set(row_lengths(sizes, Capacity(1, 1024, 256, 4096)).values()) <= {256, 1024, 2048}
 
 
 def test_rows_are_balanced_across_shards():

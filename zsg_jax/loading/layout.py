@@ -18,9 +18,8 @@ from zsg_jax.families.family import Family
 from zsg_jax.models.arithmetic import Arithmetic
 from zsg_jax.models.config import Config
 from zsg_jax.models.weights import named_weights, split_axis
-from zsg_jax.scoring.encoder_decoder_schedule import encoder_row_for
 from zsg_jax.scoring.option_tree import MAX_TREE_SLOTS
-from zsg_jax.scoring.packing import Capacity, power_of_two_within
+from zsg_jax.scoring.packing import Capacity, doubled_row_for, power_of_two_within
 from zsg_jax.settings import ModelSettings
 from zsg_jax.settings.values import mesh_sizes
 
@@ -84,7 +83,7 @@ def hardware_at_hand() -> Hardware:
 
 def choose_arithmetic(hardware: Hardware, dtype: str, model_shards: int) -> Arithmetic:
     if hardware.platform == "cpu":
-        return Arithmetic()
+        return Arithmetic(in_blocks=True)
     one_hot_bias = hardware.platform == "tpu"
     if dtype == "float32":
         return Arithmetic(one_hot_bias=one_hot_bias)
@@ -192,8 +191,8 @@ def _layout(
     if is_cpu:
         step_flops = family.input_flops(config, tokens)
         steps = max(1, min(steps, int(CPU_FLOPS_IN_MEMORY / step_flops)))
-    longest = encoder_row_for(settings.max_input_tokens)
-    capacity = Capacity(data, tokens, tokens // 4, max(steps * tokens, longest))
+    longest = doubled_row_for(settings.max_input_tokens)
+    capacity = Capacity(data, tokens, tokens // 4, max(steps * tokens, longest), is_cpu)
     return Layout(
         dtype,
         choose_arithmetic(hardware, dtype, model),

@@ -32,7 +32,7 @@ PASSES = {
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """The defaults are a CPU's. Every choice but "cudnn" runs on any device."""
+    """Every choice but "cudnn" runs on any device."""
 
     # Products round their operands to the weights' dtype, or else take them in float32: on the
     # device's float32 units, or as the sum of three or six bfloat16 products.
@@ -43,6 +43,8 @@ class Arithmetic:
     narrow_outputs: bool = False
     # Our own attention, or `jax.nn.dot_product_attention` with the implementation of this name.
     attention: Literal["plain", "cudnn", "xla"] = "plain"
+    # Whether plain attention takes long rows a block of queries at a time, for a CPU's cache.
+    in_blocks: bool = False
     # Whether position biases are looked up by a product, as a gather is slow on a TPU.
     one_hot_bias: bool = False
     # The FLOPs that the device does in the time that it moves a byte. 0 leaves traffic out.

@@ -18,6 +18,9 @@ from zsg_jax.models.arithmetic import Arithmetic
 # The score of a hidden key. Finite, so that padding which sees nothing gets a meaningless value and
 # no NaN. JAX gives cuDNN this very number, as that kernel mishandles far larger ones.
 HIDDEN = -(2.0**41)
+# So many scores stay in a CPU's cache. With more, rows that are not short go in blocks of queries.
+SCORES_IN_CACHE, SHORT_ROW = 3 << 20, 256
+BLOCK_SIZES = range(64, 177)
 
 
 class Mask(NamedTuple):
@@ -25,7 +28,24 @@ class Mask(NamedTuple):
     first is the same for all heads, and in an encoder the second is the same for all rows."""
 
     visible: Bool[Array, "#b q m"] | None
+    # A bias that depends on distance alone may be a band: that of one block of queries, with more
+    # keys. Each block of a row reads it shifted. See `band_offsets`.
     bias: Float[Array, "#b #h q m"] | None = None
+
+    @property
+    def is_band(self) -> bool:
+        if self.bias is None or self.visible is None:
+            return False
+        return self.bias.shape[3] > self.visible.shape[2]
+
+    def of_block(self, first: Int[Array, ""], size: int) -> "Mask":
+        """For `size` queries from `first` on."""
+        rows = partial(jax.lax.dynamic_slice_in_dim, start_index=first, slice_size=size, axis=-2)
+        if self.is_band and self.bias is not None and self.visible is not None:
+            keys = self.visible.shape[2]
+            shifted = jax.lax.dynamic_slice_in_dim(self.bias, keys - size - first, keys, axis=3)
+            return Mask(rows(self.visible), shifted)
+        return jax.tree.map(rows, self)
 
     def applied_to(self, scores: Float[Array, "#b #h q m"]) -> Float[Array, "#b #h q m"]:
         if self.bias is not None:
@@ -38,7 +58,10 @@ class Mask(NamedTuple):
         return self.applied_to(jnp.zeros((), jnp.float32))
 
     def for_all_layers(self, arithmetic: Arithmetic) -> "Mask":
-        """The fused kernel reads a single bfloat16 bias, which is then best made only once."""
+        """Fused kernels read a single bias, which is then best made only once. On a CPU, XLA fuses
+        all of attention if the mask is a sum."""
+        if arithmetic.in_blocks and not self.is_band:
+            return Mask(None, self.as_one_bias())
         if arithmetic.attention == "plain" or arithmetic.operands != "as_weights":
             return self
         # Softmax ignores a shift, and near zero the biases that weigh most lose least by rounding.
@@ -65,6 +88,41 @@ def attend(
     and `kept` is the dropout mask of training."""
     if soft_cap is None and kept is None and _is_fused(arithmetic, queries, keys):
         return _fused(arithmetic, queries, keys, values, mask)
+    rows, length, heads, _ = queries.shape
+    size = block_size(arithmetic, rows * heads, length, keys.shape[2])
+    if size == length or kept is not None:
+        return _plain(arithmetic, queries, keys, values, mask, soft_cap, kept)
+
+    def of_block(first: Int[Array, ""]) -> Float[Array, "b size h k"]:
+        block = jax.lax.dynamic_slice_in_dim(queries, first, size, axis=1)
+        summed = Mask(None, mask.of_block(first, size).as_one_bias())
+        return _plain(arithmetic, block, keys, values, summed, soft_cap, None)
+
+    return jax.lax.map(of_block, jnp.arange(0, length, size)).swapaxes(0, 1).reshape(queries.shape)
+
+
+def block_size(arithmetic: Arithmetic, heads: int, length: int, keys: int) -> int:
+    """How many of a row's queries attend at a time. `heads` counts those of all rows."""
+    if not arithmetic.in_blocks or length <= SHORT_ROW or heads * length * keys <= SCORES_IN_CACHE:
+        return length
+    return max((size for size in BLOCK_SIZES if length % size == 0), default=length)
+
+
+def band_offsets(size: int, length: int) -> Int[Array, "1 size keys"]:
+    """Each key's position minus its query's, for the last block of a row. The keys go on past the
+    row's end, so that every other block finds its own offsets further right."""
+    return (jnp.arange(2 * length - size) - jnp.arange(length - size, length)[:, None])[None]
+
+
+def _plain(
+    arithmetic: Arithmetic,
+    queries: Float[Array, "b q h k"],
+    keys: Float[Array, "b g m k"],
+    values: Float[Array, "b g m k"],
+    mask: Mask,
+    soft_cap: float | None,
+    kept: Float[Array, "b h q m"] | None,
+) -> Float[Array, "b q h k"]:
     (rows, length, heads, size), groups = queries.shape, keys.shape[1]
     # The heads of a group count as further queries, so that no key is copied.
     grouped = queries.reshape(rows, length, groups, -1, size).transpose(0, 3, 1, 2, 4)

@@ -17,7 +17,16 @@ from jax.typing import DTypeLike
 from jaxtyping import Bool, Float, Int
 
 from zsg_jax.models.arithmetic import ACTIVATIONS, Computing
-from zsg_jax.models.attention import Cache, Mask, Memory, attend, attend_folded, folding_pays
+from zsg_jax.models.attention import (
+    Cache,
+    Mask,
+    Memory,
+    attend,
+    attend_folded,
+    band_offsets,
+    block_size,
+    folding_pays,
+)
 from zsg_jax.models.config import T5Config
 from zsg_jax.models.layers import Caches, Layers
 from zsg_jax.models.weights import declare
@@ -187,8 +196,9 @@ class T5(Computing):
         self, tokens: Int[Array, "b m"], visible: Bool[Array, "b m m"]
     ) -> Float[Array, "b m d"]:
         """Positions are relative, so inputs that share a row need none of their own."""
-        position = jnp.arange(tokens.shape[1])
-        buckets = self._buckets(position[None, None] - position[None, :, None], bidirectional=True)
+        rows, length = tokens.shape
+        size = block_size(self.arithmetic, rows * self.config.heads, length, length)
+        buckets = self._buckets(band_offsets(size, length), bidirectional=True)
         return self.encoder(self._embed(tokens), buckets, visible)[0].astype(self.memory_dtype)
 
     def decode(

@@ -19,10 +19,7 @@ from zsg_jax.scoring.option_tree import (
     OptionTree,
     build_trees,
 )
-from zsg_jax.scoring.packing import Capacity, Pool, dealt, doubled_to_hold, in_steps
-
-# Attention's cost grows with the row, and short rows pack badly.
-SHORTEST_ENCODER_ROW = 256
+from zsg_jax.scoring.packing import Capacity, Pool, dealt, doubled_to_hold, in_steps, row_lengths
 
 
 class DecoderRow(NamedTuple):
@@ -37,6 +34,8 @@ class DecoderRow(NamedTuple):
 NARROW, WIDE = DecoderRow(16, 384), DecoderRow(128, 320)
 # For options that are much longer than their input.
 SHORT_INPUT, OPTIONS_FIRST = 40, DecoderRow(256, 160)
+# For a few options of one token each, such as letters, after an input that is not short.
+LETTER_SLOTS, LONG_INPUT, LETTERS = 2, 128, DecoderRow(8, 1024)
 
 
 def tree_slots_for(input_length: int) -> int:
@@ -44,11 +43,9 @@ def tree_slots_for(input_length: int) -> int:
     return 64 if input_length <= SHORT_INPUT else MAX_TREE_SLOTS
 
 
-def encoder_row_for(input_length: int) -> int:
-    return doubled_to_hold(input_length, SHORTEST_ENCODER_ROW)
-
-
 def decoder_row_for(slots: int, input_length: int) -> DecoderRow:
+    if slots <= LETTER_SLOTS and input_length > LONG_INPUT:
+        return DecoderRow(LETTERS.slots, doubled_to_hold(input_length, LETTERS.memory))
     if slots <= NARROW.slots:
         if input_length <= SHORT_INPUT:
             return DecoderRow(NARROW.slots, OPTIONS_FIRST.memory)
@@ -187,9 +184,10 @@ def _encoder_rows(trees: Trees, capacity: Capacity) -> Iterator[tuple[int, list[
         return any(trees[request][0].slots > NARROW.slots for request in row)
 
     pool = Pool(trees, lambda request: (len(request.input),))
-    for length in sorted({encoder_row_for(len(request.input)) for request in trees}, reverse=True):
+    row_for = row_lengths([len(request.input) for request in trees], capacity)
+    for length in sorted(set(row_for.values()), reverse=True):
         step_rows = capacity.shards * capacity.input_rows(length)
-        rows = pool.rows((length,), lambda size: (encoder_row_for(size),), step_rows)
+        rows = pool.rows((length,), lambda size: (row_for[size],), step_rows)
         # Neighbours then need few decoder shapes, so that few decoder steps are part empty.
         yield length, sorted(rows, key=has_long_options)
 
@@ -204,6 +202,8 @@ def _decoder_steps(
     pools = [Pool(shard, _size) for shard in by_shard]
     for shape in sorted(shapes, reverse=True):
         height = capacity.decoder_rows(shape.slots)
+        if shape.slots == LETTERS.slots:
+            height = capacity.decoder_rows(NARROW.slots * shape.memory // LETTERS.memory)
         rows = [pool.rows(shape, decoder_row_for, height) for pool in pools]
         for step_rows in in_steps(rows, height):
             yield DecoderStep(*decoder_batch(step_rows, capacity.shards * height, shape))

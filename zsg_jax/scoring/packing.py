@@ -16,6 +16,10 @@ Item = TypeVar("Item")
 # a step is already large.
 STEPS_IN_A_BATCH, TOKENS_THAT_FILL_A_BATCH = 4, 16384
 MOST_ROWS_IN_A_BATCH = 64
+# Attention's cost grows with the row, and short rows pack badly.
+SHORTEST_DOUBLED_ROW = 256
+# A further length of row is compiled if it saves so many tokens of padding.
+WORTH_COMPILING = 2048
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Capacity:
     decoder_slots: int
     # Encoded tokens that wait on a shard for their options to be decoded.
     memory_tokens: int
+    # Whether steps compile so quickly that rows may have other lengths than powers of two.
+    has_fine_rows: bool = False
 
     @property
     def longest_row(self) -> int:
@@ -93,6 +99,37 @@ class Pool(Generic[Item]):
                 break
             rows.append(row)
         return rows
+
+
+def doubled_row_for(size: int) -> int:
+    return doubled_to_hold(size, SHORTEST_DOUBLED_ROW)
+
+
+def row_lengths(sizes: Sequence[int], capacity: Capacity) -> dict[int, int]:
+    """For each size of item, the length of the row in which it is due."""
+    if not capacity.has_fine_rows:
+        return {size: doubled_row_for(size) for size in sizes}
+    every = np.array(sizes, int)
+    doubled = np.array(list(map(doubled_row_for, sizes)), int)
+    # These have a row to themselves. The others share one, or fill the gaps.
+    is_large = 2 * every > doubled
+    large, lengths = every[is_large], doubled[is_large]
+    filler = every[~is_large].sum()
+    for length in sorted(set(map(_fine_row_for, large.tolist())), reverse=True):
+        gaps = (lengths - large)[large <= length].sum()
+        if length < SHORTEST_DOUBLED_ROW and gaps < filler:
+            break
+        shortened = np.where(large <= length, np.minimum(lengths, length), lengths)
+        if (lengths - shortened).sum() >= WORTH_COMPILING * capacity.shards:
+            lengths = shortened
+    doubled[is_large] = lengths
+    return dict(zip(sizes, doubled.tolist(), strict=True))
+
+
+def _fine_row_for(size: int) -> int:
+    """A multiple of 32 up to 512, of 64 up to 1,024, and so on."""
+    grain = max(32, doubled_row_for(size) // 16)
+    return math.ceil(size / grain) * grain
 
 
 def dealt(rows: list[Item], shards: int) -> list[list[Item]]:
