@@ -25,6 +25,21 @@ DECOMPRESSORS: dict[str, Callable[..., Any]] = {
 BYTE_ORDER_MARK = "\ufeff"
 # NUL, and the stand-ins for bytes that could not be decoded.
 NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+# Central European, Western, Turkish and Baltic. No detector can tell these apart by a few names.
+LATIN_CODE_PAGES = ("cp1250", "cp1252", "cp1254", "cp1257")
+
+
+def _characters_in_doubt() -> str:
+    """Those whose byte is another character in another Latin code page, as ø is ř."""
+    in_doubt = ""
+    for byte in range(128, 256):
+        readings = {bytes([byte]).decode(page, "ignore") for page in LATIN_CODE_PAGES} - {""}
+        if len(readings) > 1:
+            in_doubt += "".join(readings)
+    return in_doubt
+
+
+IN_DOUBT = re.compile(f"[{_characters_in_doubt()}]")
 
 
 def format_suffix(path: Path) -> str:
@@ -35,7 +50,7 @@ def format_suffix(path: Path) -> str:
 
 def read_text(path: Path) -> str:
     with _open_text(path) as file:
-        return _checked(file.read(), path, first_line=1)
+        return _checked(file.read(), path, file.encoding, first_line=1)
 
 
 def read_lines(path: Path) -> Iterator[str]:
@@ -44,20 +59,43 @@ def read_lines(path: Path) -> Iterator[str]:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
             if len(line) > MAX_LINE_CHARACTERS:
                 raise ZsgError(f"{path}, line {number}: over {MAX_LINE_CHARACTERS:,} characters.")
-            yield _checked(line, path, number)
+            yield _checked(line, path, file.encoding, number)
 
 
-def _checked(text: str, path: Path, first_line: int) -> str:
+def _checked(text: str, path: Path, encoding: str, first_line: int) -> str:
     may_be_faulty = "\0" in text or not text.isascii()
     if may_be_faulty and (fault := NOT_TEXT.search(text)):
         line = first_line + text.count("\n", 0, fault.start())
         cause = "a NUL character" if fault[0] == "\0" else "bytes that are not text"
         raise ZsgError(f"{path}, line {line}: {cause}. Save the file as UTF-8 text.")
+    if not encoding.startswith("utf") and not text.isascii():
+        for number, each in enumerate(text.split("\n"), first_line):
+            _refuse_doubtful(each, encoding, f"{path}, line {number}")
     return text.removeprefix(BYTE_ORDER_MARK) if first_line == 1 else text
 
 
+def _refuse_doubtful(line: str, code_page: str, place: str) -> None:
+    """The code page is a guess, so a line is taken only if nothing speaks for another reading."""
+    stored = line.encode(code_page, "replace")
+    as_utf8 = stored.decode("utf-8", "surrogateescape")
+    # By chance, one East Asian character is often a valid pair of UTF-8 bytes, but rarely three.
+    may_be_chance = len(stored) > len(line) and max(as_utf8) < "\u0800"
+    if as_utf8 != line and not NOT_TEXT.search(as_utf8) and not may_be_chance:
+        raise ZsgError(
+            f"{place} is UTF-8, but other lines are not, as when files are joined. Save each of "
+            "those files as UTF-8, and join them again."
+        )
+    if found := IN_DOUBT.search(line):
+        around = line[max(0, found.start() - 20) : found.end() + 20]
+        raise ZsgError(
+            f"{place}: the file is not UTF-8, and does not say which code page it is in. The "
+            f"{found[0]!r} in {around!r} would be another character in another one. Save the file "
+            'as UTF-8, which Excel calls "CSV UTF-8".'
+        )
+
+
 @contextlib.contextmanager
-def _open_text(path: Path) -> Iterator[IO[str]]:
+def _open_text(path: Path) -> Iterator[io.TextIOWrapper]:
     with reading(path) as stored, contextlib.ExitStack() as stack:
         file = stored
         if not stored.seekable():  # A pipe cannot be read twice.
@@ -90,7 +128,7 @@ def _encoding(file: IO[bytes]) -> str:
     while chunk := file.read(1 << 20):
         detector.feed(chunk, last=False)
     detector.feed(b"", last=True)
-    # A Western European domain settles what a few accents leave open: £5 is not Ł5.
+    # A Western European domain keeps a few accents from being taken for another script.
     guess = detector.guess(tld=b"uk", allow_utf8=True)
     file.seek(0)
     _, encoding = webencodings.decode(file.read(3), guess)  # A byte-order mark overrules it.
