@@ -1,5 +1,8 @@
 """The back end for lm-eval answers its three kinds of request."""
 
+from dataclasses import replace
+from functools import partial
+
 import pytest
 import tiny
 from conftest import EXPECTED
@@ -9,7 +12,11 @@ pytest.importorskip("lm_eval", reason="the extra lm-eval is not installed")
 import lm_eval.tasks
 from lm_eval.api.instance import Instance
 
+from zsg_jax import ZsgError
 from zsg_jax.lm_eval import ZsgLM
+from zsg_jax.loading import load
+from zsg_jax.loading.exact_weights import exact_weights
+from zsg_jax.records import Request
 
 
 def asked(*arguments):
@@ -32,6 +39,45 @@ def test_log_likelihoods_and_whether_they_are_greedy_are_pytorchs(models, name):
     options = greedy[:1], greedy[:5], [*greedy[:4], greedy[4] ^ 1], [greedy[0] ^ 1, greedy[1]]
     found = models[name]._loglikelihood_tokens([(None, ids, option) for option in options])
     assert [is_greedy for _, is_greedy in found] == [True, True, False, False]
+
+
+@pytest.fixture
+def as_on_an_accelerator(monkeypatch):
+    """There, `auto` is bfloat16, and the room on the devices decides how the rest is held."""
+
+    def hold(holding):
+        def in_bfloat16(source):
+            return load.load(source.changed(settings=replace(source.settings, dtype="bfloat16")))
+
+        monkeypatch.setattr("zsg_jax.lm_eval.load", in_bfloat16)
+        monkeypatch.setattr(load, "exact_weights", partial(exact_weights, holding=holding))
+
+    return hold
+
+
+@pytest.mark.parametrize(("name", "holding"), [("t5_1_1", "copied"), ("gpt2", "remainders")])
+def test_an_accelerators_default_gives_float32s_results(
+    request, as_on_an_accelerator, name, holding
+):
+    as_on_an_accelerator(holding)
+    folder = str(request.getfixturevalue("gpt2_folder" if name == "gpt2" else "t5_folder"))
+    prompts, expected = tiny.id_prompts()[:3], EXPECTED[name]
+    requests = [(None, ids, option) for ids, options in prompts for option in options]
+    exact = pytest.approx([score for each in expected["scores"][:3] for score in each], abs=1e-3)
+    model = ZsgLM(folder)
+    assert [score for score, _ in model._loglikelihood_tokens(requests)] == exact
+    greedy = expected["greedy"][2]
+    asking = [Request(tuple(prompts[2][0]), ())]
+    assert list(model.engine.generate(asking, len(greedy), model.eot_token_id)) == [greedy]
+    if name == "gpt2":
+        rounded = ZsgLM(folder, dtype="bfloat16")._loglikelihood_tokens(requests)
+        assert [score for score, _ in rounded] != exact
+
+
+def test_generation_is_not_rounded_for_lack_of_room(gpt2_folder, as_on_an_accelerator):
+    as_on_an_accelerator("streamed")
+    with pytest.raises(ZsgError, match="no room for the model's float32 weights"):
+        ZsgLM(str(gpt2_folder)).generate_until(asked(("a", {"until": ["."]})))
 
 
 def test_requests_with_one_context_are_scored_together(models, monkeypatch):

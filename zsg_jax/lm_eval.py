@@ -19,6 +19,7 @@ from lm_eval.models.utils import normalize_gen_kwargs, postprocess_generated_tex
 from zsg_jax.errors import ZsgError
 from zsg_jax.loading.finding import find_models
 from zsg_jax.loading.load import load
+from zsg_jax.models.layers import is_streamed
 from zsg_jax.records import Request, Tokens
 from zsg_jax.scoring.on_device import LIKELIEST
 from zsg_jax.settings import MAX_INPUT_TOKENS, ModelSettings
@@ -38,19 +39,23 @@ Pair = tuple[Tokens, Tokens]
 
 @register_model("zsg")
 class ZsgLM(TemplateLM):
-    """Other keywords are those of `zsg_jax.load`."""
+    """Other keywords are those of `zsg_jax.load`. Results are float32's on any device, unless
+    `dtype="bfloat16"` or `no_confirm` asks for speed."""
 
     def __init__(self, pretrained: str, max_length: int | None = None, **keywords: Any):
         super().__init__()
         flags = {name: value for name, value in keywords.items() if name not in NOT_NEEDED}
-        # The harness compares the options itself, so there is no prediction here to confirm.
-        flags |= {"model": pretrained, "no_confirm": True}
+        flags |= {"model": pretrained}
         described = find_models(Configuration([ModelSettings], flags)[ModelSettings])[-1]
+        if described.settings.dtype == "bfloat16":
+            flags |= {"no_confirm": True}
         longest = max_length or described.stated_length or USUAL_LENGTH
         self.max_length = min(longest, MAX_INPUT_TOKENS)
         flags |= {"max_input_tokens": self.max_length}
         scorer = load(find_models(Configuration([ModelSettings], flags)[ModelSettings])[-1])
-        self.engine, self.vocabulary = scorer.engine, scorer.format.vocabulary
+        # A task may compare scores in any way: across contexts, by length, or in its own code. So
+        # no one here can tell the close calls, and everything is computed as they would be.
+        self.engine, self.vocabulary = scorer.surest_engine(), scorer.format.vocabulary
         self.backend = "causal" if self.engine.is_causal else "seq2seq"
         if flag := scorer.format.frame.flag:
             raise ZsgError(f"{flag} does not apply here: lm-eval makes its own prompts.")
@@ -107,6 +112,11 @@ class ZsgLM(TemplateLM):
         settings = [normalize_gen_kwargs(each.args[1], USUAL_NEW_TOKENS) for each in requests]
         if any(each.get("do_sample") or each.get("num_beams", 1) > 1 for each in settings):
             raise ZsgError("This task samples or uses beams, and zsg only decodes greedily.")
+        if is_streamed(self.engine.model):
+            raise ZsgError(
+                "This task generates, and the devices have no room for the model's float32 "
+                "weights. Use more devices, or add dtype=bfloat16, which may change some answers."
+            )
         by_allowance = defaultdict(list)
         for number, each in enumerate(settings):
             by_allowance[each["max_gen_toks"]].append(number)
