@@ -11,11 +11,15 @@ from typing import Any
 from zsg_jax.errors import ZsgError
 from zsg_jax.records import Fields, Prompt, Row
 from zsg_jax.text.cell_lists import list_in_cell
-from zsg_jax.text.labels import label_key
+from zsg_jax.text.labels import label_key, option_letter
 from zsg_jax.text.templates import Template
 
 # The row's class, from 0, where no column has the name.
 CLASS_NUMBERS = ("class_number", "label")
+# What a template sees of a row's options, or of the classes' words, besides `answer_choices`.
+OPTION_NAMES = ("option_texts", "option_letters", "lettered_options")
+# A row's own options stand among its fields under a name that no template can spell.
+ROW_OPTIONS = "the options"
 # What a list of the options may have around each of them, such as quotation marks and "or".
 CHARACTERS_AROUND_AN_OPTION = 12
 
@@ -94,16 +98,18 @@ class ListCell(list):
 
 
 def as_templates_see_it(fields: Fields, label_column: str, class_number: int | None) -> Fields:
+    """`class_number` is None where the templates name their targets."""
     seen = {name: _cell(value) for name, value in fields.items()}
-    if class_number is None:
-        return seen
-    label = fields[label_column]
+    label = seen.get(label_column)
     if type(label) is str:
-        is_number = re.fullmatch(r"-?\d{1,18}", label_key(label))
-        number = int(is_number[0]) if is_number else class_number
-        seen[label_column] = (NumberLabel if is_number else Label)(label, number)
+        if re.fullmatch(r"-?\d{1,18}", label_key(label)):
+            seen[label_column] = NumberLabel(label, int(label_key(label)))
+        elif class_number is not None:
+            seen[label_column] = Label(label, class_number)
     elif isinstance(label, float) and label.is_integer():  # pandas makes 1.0 of 1.
         seen[label_column] = int(label)
+    if class_number is None:
+        return seen
     return dict.fromkeys(CLASS_NUMBERS, class_number) | seen
 
 
@@ -117,10 +123,14 @@ def _cell(value: Any) -> Any:
 
 
 class OwnTemplate:
-    """`words` has the option that stands for each value of the label column."""
+    """`words` has the option that stands for each value of the label column. It is empty where
+    the rows have options of their own, or the templates name their targets."""
 
-    def __init__(self, template: Template, label_column: str, words: Mapping[str, str]):
+    def __init__(
+        self, template: Template, label_column: str, words: Mapping[str, str], per_row: bool
+    ):
         self.template, self.label_column, self.words = template, label_column, words
+        self.per_row = per_row
         self.name, self.original = template.name, template.original
         self.text, self.options_text = template.text, template.options_text
         self._in_single_braces = set(re.findall(r"(?<!\{)\{ ?(\w+) ?\}(?!\})", self.text))
@@ -130,22 +140,59 @@ class OwnTemplate:
         self._first_row_of: dict[tuple[int, int], int] = {}
 
     @property
+    def has_label(self) -> bool:
+        return self.per_row or bool(self.words)
+
+    @property
     def columns(self) -> set[str]:
-        return self.template.fields - set(CLASS_NUMBERS if self.words else ())
+        given = (*CLASS_NUMBERS, *OPTION_NAMES) if self.has_label else ()
+        return self.template.fields.difference(given)
 
     @property
     def possible_columns(self) -> set[str]:
-        return self.template.fields | self._in_single_braces
+        names = self.template.fields | self._in_single_braces
+        return names.difference(OPTION_NAMES) if self.per_row else names
+
+    @property
+    def reads_the_row(self) -> bool:
+        shows_options = any(name in self.text for name in ("answer_choices", *OPTION_NAMES))
+        return bool(self.columns - {self.label_column}) or (self.per_row and shows_options)
 
     def render(self, row: Row, seed: int) -> Prompt | None:
-        if slips := self._in_single_braces & row.fields.keys():
+        fields = dict(row.fields)
+        texts = fields.pop(ROW_OPTIONS, None) or list(self.words.values())
+        if self.has_label and self.template.fields.intersection(OPTION_NAMES):
+            fields = _views_of(texts) | fields
+        if slips := self._in_single_braces & fields.keys():
             raise ZsgError(f"{{{min(slips)}}} needs two braces on each side to print the column")
-        prompt = self.template.render(row, seed)
+        prompt = self.template.render(row._replace(fields=fields), seed)
         if prompt is None:
             return None
-        if self.template.has_target and row.label is not None:
+        if self.per_row and row.label is not None:
+            prompt = self._with_right_option(prompt, texts, row.label)
+        elif self.template.has_target and row.label is not None:
             self._check_target(prompt, row.label)
-        return prompt._replace(values=self._values(prompt, row))
+        return prompt._replace(values=self._values(prompt, row, texts))
+
+    def _with_right_option(self, prompt: Prompt, texts: Sequence[str], right: int) -> Prompt:
+        if not self.template.has_target:
+            if len(prompt.options) != len(texts):
+                raise ZsgError(
+                    f"the template has {len(prompt.options)} options, but the row has "
+                    f"{len(texts)}. Leave out the template's `options`, or write `options: letters`"
+                )
+            # Options that are the same tie, and the first of them is then the prediction.
+            return prompt._replace(gold=prompt.options.index(prompt.options[right]))
+        for spelt in (texts, list(map(option_letter, range(len(texts))))):
+            if list(prompt.options) == list(spelt):
+                if prompt.options[prompt.gold] != spelt[right]:
+                    raise ZsgError(
+                        f"the label and the target disagree: `{self.label_column}` means "
+                        f"{spelt[right]!r:.60}, and the target is "
+                        f"{prompt.options[prompt.gold]!r:.60}. The template needs no target"
+                    )
+                break
+        return prompt
 
     def _check_target(self, prompt: Prompt, label: int) -> None:
         classes = [self._class_of.get(label_key(option)) for option in prompt.options]
@@ -171,10 +218,11 @@ class OwnTemplate:
             "out `label` and `classes`"
         )
 
-    def _values(self, prompt: Prompt, row: Row) -> tuple[tuple[int, int], ...]:
+    def _values(
+        self, prompt: Prompt, row: Row, option_texts: Sequence[str]
+    ) -> tuple[tuple[int, int], ...]:
         """Where the printed values stand in the input, apart from the options."""
         spans, position = [], 0
-        listing = sum(len(option) + CHARACTERS_AROUND_AN_OPTION for option in prompt.options)
         cells = [cell.strip() for cell in row.fields.values() if isinstance(cell, str)]
         printed = map(str.strip, self.template.printed)
         for value in (part for whole in printed for part in _from_data(whole, cells)):
@@ -182,10 +230,21 @@ class OwnTemplate:
             if start < 0 or not value:
                 continue
             position = start + len(value)
-            lists_options = len(value) <= listing and all(o in value for o in prompt.options)
-            if not lists_options and value not in prompt.options:
+            if not _shows(value, prompt.options) and not _shows(value, option_texts):
                 spans.append((start, position))
         return tuple(spans)
+
+
+def _views_of(texts: Sequence[str]) -> Fields:
+    letters = list(map(option_letter, range(len(texts))))
+    lines = (f"{letter}. {text}" for letter, text in zip(letters, texts, strict=True))
+    return dict(zip(OPTION_NAMES, (list(texts), letters, "\n".join(lines)), strict=True))
+
+
+def _shows(value: str, options: Sequence[str]) -> bool:
+    """Whether a printed value is one of the options, or a list of them."""
+    listing = sum(len(option) + CHARACTERS_AROUND_AN_OPTION for option in options)
+    return value in options or (len(value) <= listing and all(each in value for each in options))
 
 
 def _from_data(printed: str, cells: list[str]) -> list[str]:
@@ -197,7 +256,7 @@ def _from_data(printed: str, cells: list[str]) -> list[str]:
 
 
 def refuse_unusable(templates: Sequence[OwnTemplate]) -> None:
-    blind = [t for t in templates if t.original and not t.columns - {t.label_column}]
+    blind = [t for t in templates if t.original and not t.reads_the_row]
     if blind:
         listed = "; ".join(f"{template.name!r} is {template.text!r:.80}" for template in blind)
         raise ZsgError(
@@ -205,7 +264,8 @@ def refuse_unusable(templates: Sequence[OwnTemplate]) -> None:
             "Write a column as {{ name }}, and put a text that has a # in quotes"
         )
     for template in templates:
-        if not template.words and not template.template.has_target:
+        if not template.has_label and not template.template.has_target:
             raise ZsgError(
-                f"the template {template.name!r} has no `||| target`, so the task needs `classes`"
+                f"the template {template.name!r} has no `||| target`, so the task needs `classes` "
+                "or `options`, with a `label` that says which is right"
             )

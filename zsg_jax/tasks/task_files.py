@@ -5,23 +5,37 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from zsg_jax.errors import ZsgError, located, refuse_unknown
-from zsg_jax.records import Row
+from zsg_jax.errors import ZsgError, first_repeated, located, refuse_unknown
+from zsg_jax.records import Fields, Row
 from zsg_jax.settings import TaskSettings, values
 from zsg_jax.storage import absolute, as_path, is_remote
 from zsg_jax.tasks import tfds_data
 from zsg_jax.tasks.bigbench import BigBenchTask
 from zsg_jax.tasks.dataset import Dataset, clean_name
-from zsg_jax.tasks.own_templates import Label, OwnTemplate, as_templates_see_it, refuse_unusable
+from zsg_jax.tasks.own_options import RowOptions
+from zsg_jax.tasks.own_templates import (
+    ROW_OPTIONS,
+    Label,
+    OwnTemplate,
+    as_templates_see_it,
+    refuse_unusable,
+)
 from zsg_jax.tasks.prompt_tasks import read_prompt_tasks
+from zsg_jax.text.columns import column_key
 from zsg_jax.text.documents import read_yaml
 from zsg_jax.text.labels import Classes
+from zsg_jax.text.nested import columns_for, unpacked, value_at
 from zsg_jax.text.questions import QUESTIONS_FILE
 from zsg_jax.text.tables import TableRow, match_columns, read_table
-from zsg_jax.text.template_files import parse_templates, read_templates
+from zsg_jax.text.template_files import OPTION_TEXTS, parse_templates, read_templates
 from zsg_jax.text.templates import Template
 
-KEYS = ("name", "note", "data", "tfds", "header", "label", "classes", "templates")
+KEYS = (
+    *("name", "note", "data", "tfds", "header", "rows"),
+    *("label", "classes", "options", "keys", "templates"),
+)
+# A key, and one that it cannot stand beside.
+EXCLUSIVE = (("classes", "options"), ("tfds", "rows"))
 
 
 def read_task_file(path: Path) -> Sequence[Dataset]:
@@ -50,6 +64,9 @@ class YamlTask(Dataset):
             raise ZsgError(
                 f"{path} must have either `data`, the path of a table, or `tfds`, a name."
             )
+        for one, other in EXCLUSIVE:
+            if one in spec and other in spec:
+                raise ZsgError(f"{path} has both `{one}` and `{other}`. Keep one of them.")
         self.name = clean_name(self._text("name", path.stem))
         self.note = self._text("note", "") or None
         self.label = self._text("label", "label")
@@ -59,11 +76,11 @@ class YamlTask(Dataset):
         self.words = self._words_of_labels()
         with located(str(path)):
             self.classes = Classes(list(self.words)) if self.words else None
-        if not self.classes and "label" in spec:
-            raise ZsgError(f"{path}: `label` needs `classes`, the values of that column.")
-        if (header := self._text("header", "yes").lower()) not in ("yes", "true", "no", "false"):
-            raise ZsgError(f"{path}: `header` must be yes or no.")
-        self.has_header = header in ("yes", "true")
+        self.options = RowOptions(self._paths("options"), self.label) if "options" in spec else None
+        self.keys = self._text("keys", "")
+        if self.keys and not self.options:
+            raise ZsgError(f"{path}: `keys` needs `options`, the column that has each row's.")
+        self.header, self.rows_at = self._header(), self._text("rows", "")
         self.template_names = [t.name for t in self._templates() if t.original]
 
     def source(self, settings: TaskSettings, *, download: bool = True) -> Path:
@@ -78,27 +95,61 @@ class YamlTask(Dataset):
         return prepared
 
     def templates(self, settings: TaskSettings, *, download: bool = True) -> Sequence[OwnTemplate]:
-        templates = [OwnTemplate(each, self.label, self.words) for each in self._templates()]
+        per_row = self.options is not None
+        templates = [
+            OwnTemplate(each, self.label, self.words, per_row) for each in self._templates()
+        ]
         with located(str(self.path)):
             refuse_unusable(templates)
         return templates
 
     def rows(self, source: Path, settings: TaskSettings) -> Iterator[Row]:
+        keys = self.keys
+        if self.options and not keys:
+            keys = self.options.only_keys(self._table(source, settings))
+        for number, row in enumerate(self._table(source, settings)):
+            # Of every column, so that it does not depend on which of them the templates read.
+            content, label, own = sorted(row.record.items()), None, {}
+            if self.options:
+                question = self.options.question(row)
+                label, own = question.right_option(keys), {ROW_OPTIONS: question.texts}
+                content.append((ROW_OPTIONS, (question.texts, label)))
+            elif self.classes:
+                with located(row.place):
+                    label = self.classes.number_of(value_at(row.fields, self.label))
+            identity = hashlib.sha256(ascii(content).encode()).hexdigest()[:16]
+            seen = as_templates_see_it(self._opened(row.fields), self._label_column, label)
+            yield Row(number, row.place, seen | own, label=label, identity=identity)
+
+    @property
+    def _label_column(self) -> str:
+        """Without a word about labels in the task file, a column `label` is one like any other."""
+        return self.label if self.classes or self.options or "label" in self.spec else ""
+
+    @property
+    def _named_paths(self) -> list[str]:
+        """The columns and fields that the task file's own keys name."""
+        options = self._paths("options")
+        paths = [self._label_column, *([options] if isinstance(options, str) else options)]
+        return [path for path in paths if path]
+
+    def _opened(self, fields: Fields) -> Fields:
+        """A cell that a path leads into is an object for the templates too."""
+        holders = {path.partition(".")[0] for path in self._named_paths if path not in fields}
+        return fields | {name: unpacked(fields[name]) for name in holders & fields.keys()}
+
+    def _table(self, source: Path, settings: TaskSettings) -> Iterator[TableRow]:
         templates = self.templates(settings)
         needed = {name for t in templates if t.original for name in t.columns}
-        needed |= {self.label} if self.classes else set()
-        optional = {name for t in templates for name in t.possible_columns} - needed
+        needed |= {path for path in self._named_paths if "." not in path}
+        optional = {name for t in templates for name in t.possible_columns}
+        optional |= {name for path in self._named_paths for name in columns_for(path)}
+        optional -= needed
         if self.tfds_name:
-            table = self._tfds_rows(source, settings.split, needed, optional)
-        else:
-            table = read_table(source, sorted(needed), optional, header=self.has_header)
-        for number, (place, fields, record) in enumerate(table):
-            with located(place):
-                label = self.classes.number_of(fields[self.label]) if self.classes else None
-            # Of every column, so that it does not depend on which of them the templates read.
-            identity = hashlib.sha256(ascii(sorted(record.items())).encode()).hexdigest()[:16]
-            seen = as_templates_see_it(fields, self.label, label)
-            yield Row(number, place, seen, label=label, identity=identity)
+            return self._tfds_rows(source, settings.split, needed, optional)
+        return read_table(
+            source, sorted(needed), sorted(optional), header=self.header, rows_at=self.rows_at
+        )
 
     def _tfds_rows(
         self, source: Path, split: str, needed: set[str], optional: set[str]
@@ -121,7 +172,8 @@ class YamlTask(Dataset):
         return self._beside(str(entries)) if is_file else None
 
     def _templates(self) -> list[Template]:
-        entries, options = self.spec.get("templates"), list(self.words.values())
+        entries = self.spec.get("templates")
+        options = OPTION_TEXTS if self.options else list(self.words.values())
         if entries and isinstance(entries, str):
             return read_templates(self.template_file or QUESTIONS_FILE, options)
         return parse_templates(entries, options, self.path)
@@ -151,6 +203,23 @@ class YamlTask(Dataset):
         if len(dict(pairs)) < len(pairs):
             raise ZsgError(f"{self.path}: a class stands twice in {classes}.")
         return dict(pairs)
+
+    def _paths(self, key: str) -> str | list[str]:
+        """The name of a column or a field, or a list of such names."""
+        value = self.spec.get(key, "")
+        names = value if isinstance(value, list) else [value]
+        if key in self.spec and not (names and all(isinstance(n, str) and n for n in names)):
+            raise ZsgError(f"{self.path}: `{key}` must name a column, or list several.")
+        if twice := first_repeated(map(column_key, names)):
+            raise ZsgError(f"{self.path}: {twice!r} stands twice in `{key}`.")
+        return value
+
+    def _header(self) -> bool | list[str]:
+        if isinstance(self.spec.get("header"), list):
+            return list(self._paths("header"))
+        if (header := self._text("header", "yes").lower()) not in ("yes", "true", "no", "false"):
+            raise ZsgError(f"{self.path}: `header` must be yes, no, or a list of names.")
+        return header in ("yes", "true")
 
     def _text(self, key: str, default: str) -> str:
         if not isinstance(value := self.spec.get(key, default), str):

@@ -1,4 +1,4 @@
-"""Lists that were written into a table's cell as text."""
+"""Lists and objects that were written into a table's cell as text."""
 
 import ast
 import json
@@ -17,18 +17,26 @@ _TOKEN = re.compile(
     rf"(?P<value>{_TEXT}|{_NUMBER}|True|False|None|nan)(?(numpy)\))(?=[]}}:,\s]))"
 )
 
+# Within an object, NumPy prints a list as array(['a', 'b'], dtype=object).
+_AROUND_AN_ARRAY = re.compile(r"\s*+array\((?=\[)|(?<=\])(?:,\s*+dtype=[\w'<]++)?\)")
+
 
 def list_in_cell(text: str) -> list[Any] | None:
     """The list that `text` spells as JSON, Python or NumPy print one, or None. Runs no code."""
+    return data_in_cell(text) if text.lstrip().startswith("[") else None
+
+
+def data_in_cell(text: str) -> Any:
+    """The same for a list or an object."""
     text = text.strip()
-    if not (text.startswith("[") and text.endswith("]")):
+    if text[:1] + text[-1:] not in ("[]", "{}"):
         return None
     for parse in (json.loads, _parse_printed):
         try:
             value = parse(text)
         except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             continue
-        if isinstance(value, list) and not deeper_than(value, MAX_NESTING):
+        if isinstance(value, list | dict) and not deeper_than(value, MAX_NESTING):
             return value
     return None
 
@@ -37,6 +45,9 @@ def _parse_printed(text: str) -> Any:
     """NumPy leaves out the commas, and Python alone would join 'yes' 'no' into one text."""
     tokens, position, after_value = [], 0, False
     while position < len(text):
+        if around := _AROUND_AN_ARRAY.match(text, position):
+            position = around.end()
+            continue
         match = _TOKEN.match(text, position)
         if not match:
             raise ValueError("not data")

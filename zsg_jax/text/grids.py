@@ -11,6 +11,7 @@ from zsg_jax.text.columns import (
     Record,
     Wanted,
     check_distinct,
+    column_key,
     count_filled,
     find_header,
     is_blank,
@@ -55,6 +56,21 @@ def grid_records(grid: Iterable[GridRow], wanted: Wanted, *, delimited: bool) ->
         if wanted.header and len(names) > 1 and _repeats(first, cells):
             raise ZsgError(f"{place}: the header stands here again. Remove this line.")
         yield place, dict(itertools.zip_longest(names, cells[: len(names)])) | surplus
+
+
+def named_records(records: Iterable[Record], names: Sequence[str]) -> Iterator[Record]:
+    """The records of a table that has no header, with these names for its numbered columns."""
+    keys = list(map(column_key, names))
+    for place, record in records:
+        cells = list(record.values())
+        if not record.keys() <= {f"column {number}" for number in range(1, len(cells) + 1)}:
+            raise ZsgError(f"{place}: the file names its columns itself. Leave `header` out.")
+        if len(cells) < len(names) or count_filled(cells[len(names) :]):
+            found = counted(len(cells), "column")
+            raise ZsgError(f"{place}: {found}, but `header` names {len(names)}.")
+        if list(map(column_key, cells[: len(names)])) == keys:
+            raise ZsgError(f"{place} is the file's own header. Leave `header` out.")
+        yield place, dict(zip(names, cells, strict=False))
 
 
 def first_row(top: Sequence[Cells], wanted: Wanted) -> int:

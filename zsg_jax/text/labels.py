@@ -1,5 +1,6 @@
 """From what stands in a label column to the number of a class."""
 
+import string
 from collections.abc import Sequence
 
 from zsg_jax.errors import ZsgError, did_you_mean
@@ -20,6 +21,13 @@ class Classes:
             hint = did_you_mean(str(label), self.labels)
             raise ZsgError(f"the label {label!r:.60} is not among the classes ({listed}).{hint}")
         return number
+
+
+def option_letter(number: int) -> str:
+    """A for 0. After Z come AA and AB, as in a spreadsheet."""
+    rounds, letter = divmod(number, len(string.ascii_uppercase))
+    before = option_letter(rounds - 1) if rounds else ""
+    return before + string.ascii_uppercase[letter]
 
 
 def label_key(label: object) -> str:

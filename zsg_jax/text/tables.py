@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from zsg_jax.errors import ZsgError
 from zsg_jax.records import Fields
 from zsg_jax.storage import as_path
-from zsg_jax.text import delimited, grids, sheets, structured
+from zsg_jax.text import delimited, grids, nested, sheets, structured
 from zsg_jax.text.columns import Record, Wanted, column_key, count_filled, is_missing, match_columns
 from zsg_jax.text.decoding import DECOMPRESSORS, format_suffix, read_lines
 from zsg_jax.text.limits import MAX_FIELD_CHARACTERS, TOP_ROWS
@@ -35,19 +35,30 @@ class TableRow(NamedTuple):
 
 
 def read_table(
-    path: Path, needed: Collection[str], optional: Collection[str] = (), *, header: bool = True
+    path: Path,
+    needed: Collection[str],
+    optional: Collection[str] = (),
+    *,
+    header: bool | Sequence[str] = True,
+    rows_at: str = "",
 ) -> Iterator[TableRow]:
     """Every row that is not blank. A missing value in a column is an empty text.
 
-    Without a `header` the columns are "column 1", "column 2" and so on, or just "1" and "2".
+    Without a `header` the columns are "column 1", "column 2" and so on, or just "1" and "2". A
+    list gives them names instead. `rows_at` is the path to rows that are nested in the file's own.
     """
-    wanted = Wanted(needed, optional, header)
-    written = (
+    wanted = Wanted(needed, optional, header is True)
+    outer = Wanted(rows_at.split(".")[:1], (), wanted.header) if rows_at else wanted
+    records: Iterable[Record] = (
         (place, record)
-        for place, record in _file_records(path, wanted)
+        for place, record in _file_records(path, outer)
         if count_filled(list(record.values()))
     )
-    return _rows(written, wanted, as_text=format_suffix(path) == ".xlsx")
+    if not isinstance(header, bool):
+        records = grids.named_records(records, header)
+    if rows_at:
+        records = nested.inner_records(records, rows_at)
+    return _rows(records, wanted, as_text=format_suffix(path) == ".xlsx")
 
 
 def read_texts(source: Any, column: str | None, label_column: str | None) -> Iterator[TableRow]:
@@ -115,7 +126,7 @@ def _rows(source: Iterable[Record], wanted: Wanted, *, as_text: bool) -> Iterato
             continue
         if (names := list(record)) != known_names:
             known_names = names
-            column_of = _find_columns(names, wanted, place)
+            column_of = _find_columns(record, wanted, place)
         fields = {}
         for name, column in column_of.items():
             value = record[column]
@@ -132,10 +143,17 @@ def _rows(source: Iterable[Record], wanted: Wanted, *, as_text: bool) -> Iterato
         yield TableRow(place, fields, record)
 
 
-def _find_columns(columns: Sequence[str], wanted: Wanted, place: str) -> dict[str, str]:
-    numbered = {}
+def _find_columns(record: Fields, wanted: Wanted, place: str) -> dict[str, str]:
+    columns, numbered = list(record), {}
     if not wanted.header:
         names = (*wanted.needed, *wanted.optional)
         numbered = {name: f"column {name}" for name in names if f"column {name}" in columns}
     needed = [name for name in wanted.needed if name not in numbered]
-    return match_columns(columns, needed, wanted.optional, place) | numbered
+    try:
+        return match_columns(columns, needed, wanted.optional, place) | numbered
+    except ZsgError as error:
+        missing = [name for name in needed if column_key(name) not in map(column_key, columns)]
+        if path := nested.path_to_rows(record, missing):
+            advice = f"It stands deeper. A task file reaches it with `rows: {path}`."
+            raise ZsgError(f"{error} {advice}") from error
+        raise

@@ -10,17 +10,21 @@ from zsg_jax.text.templates import Template
 
 NULLS = ("", "null", "~")
 TRUTHS = ("true", "True")
+# The options of a template that ranks a row's own texts, and of one that ranks their letters.
+OPTION_TEXTS = "{{ option_texts | join('|||') }}"
+OPTION_LETTERS = "{{ option_letters | join('|||') }}"
 
 
-def read_templates(path: Path, classes: Sequence[str] = ()) -> list[Template]:
+def read_templates(path: Path, classes: Sequence[str] | str = ()) -> list[Template]:
     document = read_yaml(path)
     if not isinstance(document, dict) or "templates" not in document:
         raise ZsgError(f"{path} has no `templates`.")
     return parse_templates(document["templates"], classes, path)
 
 
-def parse_templates(entries: Any, classes: Sequence[str], path: Path) -> list[Template]:
-    """Those that have options to rank. `classes` are the options of a short one that lists none."""
+def parse_templates(entries: Any, classes: Sequence[str] | str, path: Path) -> list[Template]:
+    """Those that have options to rank. `classes` are the options of a short one that lists none:
+    the texts themselves, or Jinja that prints them."""
     if isinstance(entries, list):
         named = (
             (entry.get("name") if isinstance(entry, dict) else None, entry) for entry in entries
@@ -42,7 +46,7 @@ def parse_templates(entries: Any, classes: Sequence[str], path: Path) -> list[Te
     return templates
 
 
-def _parse(name: str, entry: Any, classes: Sequence[str], path: Path) -> Template | None:
+def _parse(name: str, entry: Any, classes: Sequence[str] | str, path: Path) -> Template | None:
     place = f"{path}, template {name!r}"
     if isinstance(entry, str):
         entry = {"input": entry}
@@ -55,10 +59,16 @@ def _parse(name: str, entry: Any, classes: Sequence[str], path: Path) -> Templat
         texts = entry.get("name", name), entry["jinja"], options
     else:
         refuse_unknown(entry, ("name", "input", "options"), f"{place}: unknown key")
-        options = entry.get("options") or [_verbatim(text) for text in classes]
+        usual = classes if isinstance(classes, str) else [_verbatim(text) for text in classes]
+        options = entry.get("options") or usual
+        if options == "letters":
+            options = OPTION_LETTERS
         original = True
         if not options:
-            raise ZsgError(f"{place}: it needs `options`, as the task has no `classes`.")
+            raise ZsgError(
+                f"{place}: it has no options to choose from. Give the task `classes` or `options`, "
+                "or `answers` if the model is to write its answer."
+            )
         if isinstance(options, list) and all(isinstance(option, str) for option in options):
             options = " ||| ".join(options)
         texts = name, entry.get("input"), options

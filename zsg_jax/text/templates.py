@@ -136,6 +136,11 @@ class Template:
             is_in_options = self._answer_choices is None and not self.is_p3
             if is_in_options or re.fullmatch(r"\[.*,.*\]", container.strip(), re.DOTALL):
                 raise not_a_list(container)
+        if isinstance(container, list) and type(key) is str and key.strip().isdecimal():
+            raise ZsgError(
+                f"it takes item {key!r} of a list, but that is a text and not a number. Name its "
+                "column as the task's `label`, or write `| int` after it"
+            )
         is_negative = isinstance(key, int) and key < 0
         if is_negative and container is self._answer_choices and not self._counts_from_the_end:
             raise ZsgError(f"it asks for option {key}. Does it count the labels from 1?")
