@@ -77,8 +77,8 @@ def hosts_and_chips(options: argparse.Namespace) -> tuple[int, int]:
     per_host = options.chips_per_host or possible[0]
     if per_host not in possible:
         raise LaunchError(
-            f"The {chips} chips of {options.topology} come in hosts of "
-            f"{' or '.join(map(str, possible))}, not {per_host}."
+            f"--chips-per-host is {per_host}, but the hosts of a {options.topology} slice have "
+            f"{' or '.join(map(str, possible))} chips each."
         )
     return chips // per_host, per_host
 
@@ -172,7 +172,9 @@ def manifest(options: argparse.Namespace) -> dict[str, Any]:
     hosts, _ = hosts_and_chips(options)
     room = LONGEST_POD_NAME - len(f"-{JOB}-0-{hosts - 1}-xxxxx")
     if len(options.name) > room:
-        raise LaunchError(f"The name is too long: the pods' names leave it {room} characters.")
+        raise LaunchError(
+            f"The name is too long for the pods' names. Use at most {room} characters."
+        )
     checked = zsg_check.check(options, shared_disk=False)
     volumes = [scratch_volume(options)] if options.disk else []
     if not checked.parcel.files:

@@ -133,7 +133,7 @@ def job(options: argparse.Namespace) -> int:
     """create, install, run, delete and fetch the report; zsg's arguments go after `--`"""
     tpu_shapes.type_and_runtime(options.type, options.runtime)
     if options.flex_start and (options.spot or options.no_queue):
-        raise LaunchError("--flex-start goes with neither --spot nor --no-queue.")
+        raise LaunchError("--flex-start cannot be used with --spot or --no-queue.")
     if options.flex_start and options.time_limit + 60 * tpu_job.GRACE_MINUTES > LONGEST_FLEX_START:
         raise LaunchError("A Flex-start slice lasts less than 7 days. Lower --time-limit.")
     checked = checked_command(options)

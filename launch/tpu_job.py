@@ -35,7 +35,7 @@ LOST = ("gone", "DELETING", "SUSPENDING", "SUSPENDED", "PREEMPTED", "TERMINATED"
 # As timeout(1) has it.
 OUT_OF_TIME = 124
 LEFT_BEHIND = 3
-RESUMES = "The same command goes on from what was saved."
+RESUMES = "Run the same command again to go on from what was saved."
 
 # Each worker runs this as root when it boots, in case the launcher is gone when the job ends. It
 # gives the launcher `GRACE_MINUTES` to act first. An older gcloud has queued resources in alpha.
@@ -165,7 +165,7 @@ class Job:
                 return 0
             finally:
                 self._delete()
-        raise Ended(f"No restart is left. {RESUMES}", 1)
+        raise Ended(f"Giving up, as --max-restarts is reached. {RESUMES}", 1)
 
     def _create_command(self) -> list[str]:
         seconds = max(1, round(self.deadline - time.time()))
@@ -305,7 +305,7 @@ class Job:
         return ask(self.slice.gcloud(*describe)).output.strip()
 
     def _wait_for_signs_of_loss(self) -> None:
-        say("That failed. Seeing whether the cause is a pre-emption.")
+        say("That failed. Waiting to see whether the slice was pre-empted.")
         for _ in range(POLLS_AFTER_FAILURE):
             self._state()
             self._pause()

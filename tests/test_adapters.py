@@ -143,7 +143,7 @@ def test_other_kinds_are_refused_by_name(adapter, fields, message):
 
 
 def test_an_adapter_of_another_base_is_refused(adapter, gpt2_folder):
-    with pytest.raises(ZsgError, match=r"SelfAttention\.q\.weight, which its base has no place"):
+    with pytest.raises(ZsgError, match=r"SelfAttention\.q\.weight, but the base model has no such"):
         zsg_jax.load(adapter, adapter_base=gpt2_folder)
 
 

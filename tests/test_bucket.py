@@ -111,7 +111,7 @@ print(json.dumps(found))
 REFUSALS = {
     "forbidden": ((403, "robot lacks storage.objects.get"), "Storage Object User"),
     "expired": ((401, "Invalid Credentials"), "gcloud auth application-default login"),
-    "billed": ((400, "Bucket is a requester pays bucket"), "bills its readers"),
+    "billed": ((400, "Bucket is a requester pays bucket"), "Requester Pays turned on"),
     "busy": ((503, "Backend is busy"), "tried several times"),
     "unplugged": (0, "tried several times"),
     "odd": ((418, "A teapot"), "gcloud storage ls"),

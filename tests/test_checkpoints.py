@@ -252,11 +252,11 @@ def test_a_head_of_its_own_as_transformers_5_saves_it(make_t5):
         (lambda _, weights: weights.pop("shared.weight"), "lacks the tensor shared.weight"),
         (
             lambda _, weights: weights.update(adapter=np.ones(2, "f")),
-            "no place for, such as adapter",
+            "does not use, such as adapter",
         ),
         (lambda _, weights: weights.update({"shared.weight": np.ones(2, "b")}), "Quantised"),
         (lambda config, _: config.update(d_ff=48), "has the sizes"),
-        (lambda config, _: config.update(num_layers=1), "no place for"),
+        (lambda config, _: config.update(num_layers=1), "does not use"),
         (lambda config, _: config.update(model_type="bert"), "describes a 'bert' model"),
         (lambda config, _: config.update(auto_map={"AutoModel": "own.T5"}), "sets auto_map"),
         (lambda config, _: config.update(pruned_heads={"0": [1]}), "sets pruned_heads"),

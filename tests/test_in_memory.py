@@ -66,7 +66,7 @@ def test_a_second_call_compiles_nothing_and_keeps_its_own_copy(other, caplog):
     ("change", "message"),
     [
         ({"shared.weight": np.ones((3, 3), "f")}, "shared.weight has the sizes"),
-        ({"extra": np.ones(3, "f")}, "no place for, such as extra"),
+        ({"extra": np.ones(3, "f")}, "does not use, such as extra"),
         ({"shared.weight": "text"}, "shared.weight is of type"),
     ],
 )

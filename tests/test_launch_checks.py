@@ -178,13 +178,13 @@ def test_what_only_a_shared_disk_allows(refusal, launch, task_file, arguments, c
         ("job", "--type v4-4", "8, 16, 32, 64, and multiples of 128 up to 8192"),
         ("job", "--type v5p-192", "no v5p-192"),
         ("job", "--time-limit 90", "a time such as 90m"),
-        ("job", "--flex-start --spot", "neither --spot nor"),
+        ("job", "--flex-start --spot", "cannot be used with --spot"),
         ("job", "--flex-start --time-limit 8d", "7 days"),
         ("gke", "--topology 3x4", "no v6e slice of 3x4. Its topologies are 1x1, 2x2, 2x4, 4x4"),
         ("gke", "--topology 16x32", "no v6e slice of 16x32"),
         ("gke", "--accelerator v4 --topology 2x2x8", "no v4 slice of 2x2x8"),
         ("gke", "--accelerator v5p --topology 32x32x32", "up to 8960 chips"),
-        ("gke", "--chips-per-host 8", "hosts of 4, not 8"),
+        ("gke", "--chips-per-host 8", "is 8, but the hosts of a"),
     ],
 )
 def test_slices_that_do_not_exist(refusal, launcher, flags, cause):

@@ -152,7 +152,7 @@ def test_other_ways_to_lose_a_slice(cloud, flags, events):
 
 def test_restarts_are_bounded(cloud):
     result = job(cloud, "--max-restarts", "2", status=1, create=9 * ["SUSPENDED"])
-    assert "No restart is left" in result.stderr
+    assert "--max-restarts is reached" in result.stderr
     assert cloud.steps() == 3 * ["create", "delete"]
 
 

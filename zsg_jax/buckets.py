@@ -27,7 +27,7 @@ PAUSES_SECONDS = (2, 10)
 READ_AHEAD_BYTES = 1 << 20
 T5_VOCABULARIES = "gs://t5-data/vocabs/"
 T5_VOCABULARY_ADVICE = (
-    "T5X's gin files name this bucket, but it has refused readers. Download spiece.model from "
+    "T5X's gin files name this bucket, but it is not open to all. Download spiece.model from "
     "https://huggingface.co/google-t5/t5-small (for mT5 google/mt5-small, for umT5 "
     "google/umt5-small), and give it as --vocabulary, which wins over the gin file."
 )
@@ -44,7 +44,7 @@ class Failure(NamedTuple):
 FAILURES = (
     Failure(
         r"(?i:requester pays)",
-        "The bucket bills its readers. Copy the files to a bucket of your own.",
+        "The bucket has Requester Pays turned on. Copy the files to a bucket of your own.",
     ),
     # Before the next, as TensorStore calls a 401 PERMISSION_DENIED too.
     Failure(

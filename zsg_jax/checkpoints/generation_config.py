@@ -52,7 +52,8 @@ def read_generation(folder: Path, config: Fields) -> Generation:
         raise ZsgError(f"{folder}: config.json and {FILE} differ on decoder_start_token_id.")
     asked = [name for name, plain in STEERING.items() if fields.get(name) not in (None, [], plain)]
     refusal = (
-        f"The config of {folder} sets {', '.join(asked)}, which generation here does not apply. "
-        "Rank the options, or take that out of a copy of the checkpoint for plain greedy decoding."
+        f"The config of {folder} sets {', '.join(asked)}, which zsg cannot apply when it "
+        "generates. Rank the options instead or, for plain greedy decoding, remove that setting "
+        "from a copy of the checkpoint."
     )
     return Generation(stop_ids, start_id, refusal if asked else None)

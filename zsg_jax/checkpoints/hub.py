@@ -239,7 +239,7 @@ def _refuse_full_disk(repository: str, folder: Path, needed: int) -> None:
         raise ZsgError(
             f"{repository} needs {_in_units(needed)} more in {folder.parents[2]}, where "
             f"{_in_units(free)} are free. Remove other models with `hf cache rm`, set HF_HUB_CACHE "
-            "to a larger disk, or put the model in a bucket with `zsg stage`, which needs no room."
+            "to a larger disk, or copy the model straight to a bucket with `zsg stage`."
         )
 
 

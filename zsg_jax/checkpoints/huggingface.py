@@ -27,7 +27,7 @@ MAX_HEADER_BYTES = 100_000_000
 DTYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
 # What any model's config may say, and no model here can do.
 UNSUPPORTED = {
-    "auto_map": "the model is code of its own, and no checkpoint's code is run",
+    "auto_map": "the model needs custom code, and zsg runs no code from a checkpoint",
     "quantization_config": "quantised weights are not supported",
     "pruned_heads": "layers with some heads taken out are not supported",
 }

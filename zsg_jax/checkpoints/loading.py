@@ -65,14 +65,15 @@ def matched_tensors(model: Model, checkpoint: Checkpoint) -> dict[str, list[Stor
             fused = _fused_shape(sizes)
             if tensor.shape not in (tuple(sizes.values()), fused):
                 raise ZsgError(
-                    f"{checkpoint.folder}: {stored_name} has the sizes {tensor.shape}, "
-                    f"but the model's other sizes call for {fused}."
+                    f"{checkpoint.folder}: {stored_name} has the sizes {tensor.shape}, but "
+                    f"should have {fused} to fit the rest of the model."
                 )
             tensors_of.setdefault(name, []).append(tensor)
     if unused:
         raise ZsgError(
-            f"{checkpoint.folder} has {counted(len(unused), 'tensor')} that this model has no "
-            f"place for, such as {min(unused)}. Scores without them would be wrong."
+            f"{checkpoint.folder} has {counted(len(unused), 'tensor')} that its kind of model "
+            f"does not use, such as {min(unused)}. Ignoring them could give wrong scores. Check "
+            "that the config belongs to these weights."
         )
     return tensors_of
 

@@ -127,7 +127,7 @@ class Adapter:
     def _in_base(self, base: Tensors, name: str) -> StoredTensor:
         if name not in base:
             raise ZsgError(
-                f"{self.folder} has a tensor for {name}, which its base has no place for. "
+                f"{self.folder} has a tensor for {name}, but the base model has no such weight. "
                 "Is this the base that the adapter was trained on?"
             )
         return base[name]

@@ -52,7 +52,10 @@ class _TensorUnpickler(pickle.Unpickler):
                 return lambda tensor, *_: tensor
             case "torch", storage if storage in DTYPE_OF_STORAGE:
                 return DTYPE_OF_STORAGE[storage]
-        raise ZsgError(f"{self.path} asks to run {module}.{name}. Only tensors are allowed.")
+        raise ZsgError(
+            f"{self.path} would run {module}.{name} when it is loaded. Only tensors are allowed: "
+            "save the model's state_dict() alone."
+        )
 
     def persistent_load(self, description: Any) -> str:
         _, dtype, key, *_ = description

@@ -97,7 +97,9 @@ def read_checkpoint(folder: Path, description: Description) -> Checkpoint:
     try:
         config = msgspec.convert(description.config, CONFIGS[description.config_kind])
     except (KeyError, msgspec.ValidationError) as error:
-        raise ZsgError(f"{folder / DESCRIPTION} has a config that is unknown: {error}.") from error
+        raise ZsgError(
+            f"{folder / DESCRIPTION} has a config that this version cannot read: {error}."
+        ) from error
     tensors = {name: file.at(folder / TENSORS / name) for name, file in description.tensors.items()}
     return Checkpoint(config, tensors, _name_of, folder)
 
@@ -179,8 +181,8 @@ class Writer:
         elif dataclasses.replace(earlier, is_complete=False) != self.description:
             raise ZsgError(
                 f"{self.folder} holds other weights or settings, staged from "
-                f"{earlier.provenance.source}. Give that as --model if it has not changed since, "
-                "or give another --out."
+                f"{earlier.provenance.source}. To go on with that copy, give the same model and "
+                "settings as before. To stage this one, give another --out."
             )
 
     def _describe(self, description: Description) -> None:

@@ -124,8 +124,8 @@ def read_tokenizer_files(folder: Path) -> TokenizerFiles:
     options, roles, ids = (optional_json(folder / name) for name in FILES)
     if options.get("auto_map"):
         raise ZsgError(
-            f"{folder / FILES[0]} has an auto_map: the tokenizer is code of its own, and no "
-            "checkpoint's code is run."
+            f"{folder / FILES[0]} has an auto_map: the tokenizer needs custom code, and zsg runs "
+            "no code from a checkpoint."
         )
     if not options.get("tokenizer_class"):
         options["tokenizer_class"] = optional_json(folder / "config.json").get("tokenizer_class")

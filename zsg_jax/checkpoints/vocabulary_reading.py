@@ -77,8 +77,9 @@ def _read_file(path: Path, stop_ids: Tokens) -> Vocabulary:
         raise
     except Exception as error:  # The tokenizers library raises the base class.
         raise ZsgError(
-            f"{path} is damaged, or is neither a SentencePiece model nor a tokenizer's JSON, or "
-            f"the tokenizer's other files do not fit it ({error!r:.200})."
+            f"{path} is damaged, or is not a vocabulary ({error!r:.200}). It must be a "
+            "SentencePiece model or a tokenizer's JSON, and the tokenizer's files beside it must "
+            "belong to it."
         ) from error
 
 

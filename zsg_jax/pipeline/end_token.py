@@ -86,7 +86,9 @@ def weigh(
     margin = probes_with_end - probes_without
     if own and margin < OVERRULING_MARGIN:
         return own
-    reason = _reason("the answers to built-in questions", probes_with_end, probes_without)
+    reason = _reason(
+        "the right answers to some easy built-in questions", probes_with_end, probes_without
+    )
     return EndToken(margin >= PROBE_MARGIN, reason)
 
 
@@ -140,4 +142,7 @@ def _probed(engine: Engine, format: PromptFormat) -> tuple[float, float]:
 
 
 def _reason(what: str, with_end: float, without: float) -> str:
-    return f"the model gives {what} a probability of {with_end:.1%} with it, {without:.1%} without"
+    return (
+        f"chosen by trying both: the model gives {what} a probability of {with_end:.1%} with the "
+        f"token, and {without:.1%} without"
+    )

@@ -102,7 +102,7 @@ class GinReader:
     def resolved(self, value: Any, place: str, depth: int = 0) -> Any:
         """`value` with what its macros stand for."""
         if depth > MAX_NESTING:
-            raise ZsgError(f"{place}: a macro stands for itself.")
+            raise ZsgError(f"{place}: a macro is defined in terms of itself.")
         if isinstance(value, Macro) and value != REQUIRED:
             if value.name not in self.bindings:
                 raise ZsgError(
