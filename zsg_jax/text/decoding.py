@@ -130,6 +130,7 @@ def _encoding(file: IO[bytes]) -> str:
     detector.feed(b"", last=True)
     # A Western European domain keeps a few accents from being taken for another script.
     guess = detector.guess(tld=b"uk", allow_utf8=True)
+    guess = guess.replace("cp874", "windows-874")  # The one name that is Python's, not the web's.
     file.seek(0)
     _, encoding = webencodings.decode(file.read(3), guess)  # A byte-order mark overrules it.
     file.seek(0)
