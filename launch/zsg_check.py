@@ -244,13 +244,14 @@ class _Check:
             is_file = _exists(name) and not is_registered(name)
             named = datasets_named(self._renamed(name) if is_file else name)
             for dataset in named:
-                if settings.split not in dataset.splits:
+                own = dataset.settled(settings)
+                if own.split not in dataset.splits:
                     raise LaunchError(
-                        f"{dataset.name} has no split {settings.split!r}, only "
+                        f"{dataset.name} has no split {own.split!r}, only "
                         f"{', '.join(dataset.splits)}."
                     )
                 if is_file:
-                    self._check_task_file(name, dataset, settings)
+                    self._check_task_file(name, dataset, own)
             datasets += named
         if len(names) == len(settings.tasks):
             _check_templates(datasets, settings)
@@ -319,7 +320,8 @@ def _files_of(path: Path, dataset: "Dataset", settings: "TaskSettings") -> Itera
     yield file
     if isinstance(dataset, YamlTask):
         if dataset.files:
-            yield dataset.files[settings.split]
+            of_shots = dataset.splits_for_shots(settings) if settings.shots else []
+            yield from dict.fromkeys(dataset.files[split] for split in (settings.split, *of_shots))
         if dataset.template_file:
             yield dataset.template_file
     elif file.suffix.lower() == ".json":

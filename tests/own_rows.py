@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import held_out_rows
 import yaml
 
 import zsg_jax
@@ -156,6 +157,7 @@ def write(folder):
                 f"      original_task: {json.dumps(template != 'extra')}",
             ]
         _put(folder / f"promptsource/templates/{name}/templates.yaml", "\n".join(lines))
+    held_out_rows.write(folder)
     return folder
 
 

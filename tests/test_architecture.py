@@ -7,7 +7,7 @@ import pytest
 from conftest import ROOT, finish, start, write_lines
 
 BASE = {"errors", "storage", "settings", "observer", "quiet", "records", "version"}
-BASE |= {"buckets", "downloads", "outputs"}
+BASE |= {"buckets", "downloads", "outputs", "grading"}
 HEAVY = {"jax", "flax", "optax", "orbax", "tensorflow", "tensorflow_datasets", "seqio"}
 NUMERICAL = {"text", "models", "checkpoints", "scoring", "pipeline"}
 # What each part may import, beside itself, the base and light libraries.

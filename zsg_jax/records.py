@@ -6,13 +6,21 @@ import itertools
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+
+from zsg_jax.errors import ZsgError
+from zsg_jax.grading import SQUAD
 
 Tokens = tuple[int, ...]
+# The start and end of each of some parts of a text.
+Spans = tuple[tuple[int, int], ...]
 # A user's columns or JSON keys, under the user's names.
 Fields = dict[str, Any]
 # Float32 scores move by up to this much with the packing and the devices.
 NEAR_TIE = 1e-3
+MAX_INPUT_TOKENS = 8192
 
 
 class Row(NamedTuple):
@@ -29,6 +37,8 @@ class Row(NamedTuple):
     label: int | None = None
     # Stands for its content, where `fields` has only a part of that.
     identity: str | None = None
+    # Its shots come from rows with the same subject or, without one, the same subtask.
+    subject: str | None = None
 
 
 class Request(NamedTuple):
@@ -48,7 +58,7 @@ class Request(NamedTuple):
 
 
 class Prompt(NamedTuple):
-    """A text, and the options that may follow it."""
+    """A text, and the options that may follow it. `free_text` makes one that is answered freely."""
 
     input: str
     options: tuple[str, ...]
@@ -67,15 +77,94 @@ class Prompt(NamedTuple):
     requests: tuple[Request, ...] = ()
     # The start and end of each part of the input that came from data. If the prompt is too long,
     # only these are cut. None leaves the cut to the model's format, as in T0.
-    values: tuple[tuple[int, int], ...] | None = None
+    values: Spans | None = None
+    # Set for a free-text answer: how it is compared with the references, one of `grading.MATCHES`.
+    match: str | None = None
+    # Each gets an accuracy of its own. Unlike subtasks, they do not change what a row counts.
+    subject: str | None = None
+    category: str | None = None
+    # The characters at the start of the input that shots follow, and do not repeat.
+    heading: int = 0
+    # Where the shots stand, one after another and before any value. Empty once all are dropped.
+    shots: Spans | None = None
+    # Its data set's own limit, which takes the place of the model's.
+    max_input_tokens: int | None = None
+    # Whether its options are scored without the end token that a T5 gives them.
+    no_end_token: bool | None = None
+
+    @classmethod
+    def free_text(cls, input: str, references: Sequence[str], row: int = 0) -> "Prompt":
+        """A prompt whose answer is generated, whatever the run's method, and graded by exact match
+        and token F1 after SQuAD's normalisation. There must be at least one reference, and none
+        may be blank. The first is what a shot shows.
+
+        The references stand in the place of the options, and all of them are right. A prediction
+        is the number of the one that the output matches."""
+        return cls(input, tuple(references), row, match=SQUAD)
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        """The right answers of a free-text prompt. Any other has none."""
+        return self.options if self.match else ()
 
     @property
     def credits(self) -> tuple[float, ...]:
-        return self.credit or tuple(float(n == self.gold) for n in range(len(self.options)))
+        numbers = range(len(self.options))
+        return self.credit or tuple(float(bool(self.match) or n == self.gold) for n in numbers)
+
+    def with_shots(self, shots: Sequence[str]) -> "Prompt":
+        """With these texts after its heading, in place of any shots that it had."""
+        start, end = (self.shots[0][0], self.shots[-1][1]) if self.shots else (self.heading,) * 2
+        borders = list(itertools.accumulate(map(len, shots), initial=start))
+        shift = borders[-1] - end
+        return self._replace(
+            input=self.input[:start] + "".join(shots) + self.input[end:],
+            shots=tuple(itertools.pairwise(borders)),
+            values=self.values and tuple((a + shift, b + shift) for a, b in self.values),
+        )
+
+    def with_first_shots(self, count: int) -> "Prompt":
+        return self.with_shots([self.input[start:end] for start, end in (self.shots or ())[:count]])
 
     def saved(self) -> Fields:
         """What a line in a file of prompts holds."""
-        return _present(self, SAVED_OF_PROMPT)
+        line = _present(self, SAVED_OF_PROMPT)
+        if self.match:
+            del line["gold"]
+            line["references"] = line.pop("options")
+        return line
+
+    @classmethod
+    def from_saved(cls, line: Fields) -> "Prompt":
+        fields = {name: line[name] for name in (*SAVED_OF_PROMPT, "values") if name in line}
+        if "references" in line:
+            fields["options"] = line["references"]
+        return cls(**fields)
+
+
+class _Procedure(msgspec.Struct):
+    subject: str | None = None
+    category: str | None = None
+    shots: Spans | None = None
+    max_input_tokens: Annotated[int, msgspec.Meta(ge=2, le=MAX_INPUT_TOKENS)] | None = None
+    no_end_token: bool | None = None
+
+
+def procedure_in(line: Fields, text: str) -> Fields:
+    """The fields of a prompt that say how it is run, from a line of `zsg prompts` whose input is
+    `text`. Other lines, which lack `template`, may mean anything by those keys."""
+    if "template" not in line:
+        return {}
+    try:
+        found = msgspec.convert(dict(line), _Procedure)
+    except msgspec.ValidationError as error:
+        raise ZsgError(f"it is not as `zsg prompts` writes it ({error})") from None
+    borders = [0, *itertools.chain(*found.shots or ()), len(text) - 1]
+    if borders != sorted(borders) or borders[2:-2:2] != borders[3:-2:2]:
+        raise ZsgError("`shots` must have the start and end of parts of the input that adjoin")
+    return {
+        name: value for name, value in msgspec.structs.asdict(found).items() if value is not None
+    }
 
 
 class Cut(NamedTuple):
@@ -101,6 +190,8 @@ class Scored(NamedTuple):
     cut: Cut | None = None
     # In a bfloat16 job that confirms its predictions: whether this one's scores are float32's.
     confirmed: bool | None = None
+    # Of a free-text answer, with the reference that is nearest.
+    f1: float | None = None
 
     @property
     def earned(self) -> float:
@@ -117,16 +208,14 @@ class Scored(NamedTuple):
 
     @classmethod
     def from_saved(cls, line: Fields) -> "Scored":
-        prompt = Prompt(**{name: line[name] for name in SAVED_OF_PROMPT if name in line})
         outcome = {name: line[name] for name in SAVED_OF_SCORED if name in line}
         cut = Cut(**line["cut"]) if line.get("cut") else None
-        return cls(
-            prompt._replace(values=line.get("values")), line["prediction"], cut=cut, **outcome
-        )
+        return cls(Prompt.from_saved(line), line["prediction"], cut=cut, **outcome)
 
 
-SAVED_OF_PROMPT = ("input", "options", "row", "gold", "credit", "subtask", "canary", "shortened")
-SAVED_OF_SCORED = ("log_likelihoods", "option_tokens", "output", "invalid", "confirmed")
+SAVED_OF_PROMPT = """input options row gold credit subtask canary shortened match subject category
+shots max_input_tokens no_end_token""".split()
+SAVED_OF_SCORED = ("log_likelihoods", "option_tokens", "output", "invalid", "confirmed", "f1")
 
 
 @dataclass(kw_only=True)

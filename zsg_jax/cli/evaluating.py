@@ -3,6 +3,8 @@
 import dataclasses
 import json
 import shlex
+import textwrap
+from typing import TYPE_CHECKING
 
 from zsg_jax.cli import views
 from zsg_jax.cli.command import JSON, OUT, Argument, Call, command
@@ -16,6 +18,9 @@ from zsg_jax.settings import (
 )
 from zsg_jax.storage import STANDARD_OUTPUT, as_path
 from zsg_jax.text.prompts import check_texts
+
+if TYPE_CHECKING:
+    from zsg_jax.jobs.inspection import CheckedDataset
 
 
 @command("eval", ModelSettings, TaskSettings, RunSettings, ClusterSettings)
@@ -53,8 +58,24 @@ def _check(call: Call) -> None:
         datasets = {name: dataset.as_json() for name, dataset in found.items()}
         print(json.dumps({"datasets": datasets, "missing": missing}, indent=1))
     else:
-        views.show_checks(found)
+        for name, dataset in found.items():
+            _show_check(name, dataset)
         views.show_missing(missing, len(found))
+
+
+def _show_check(name: str, dataset: "CheckedDataset") -> None:
+    """A prompt with shots is shown by its end, where the question is."""
+    example = dataset.example
+    if not example or not (example.references or example.shots):
+        views.show_checks({name: dataset})
+        return
+    views.show_checks({name: dataclasses.replace(dataset, example=None)})
+    text = example.input if len(example.input) <= 1200 else f"[...] {example.input[-1200:]}"
+    say(textwrap.indent(text, "  > ", lambda _: True))
+    kind = "References" if example.references else "Options"
+    say(f"  {kind}: {' | '.join(example.options):.600}")
+    if not example.references:
+        say(f"  Right: {example.options[example.gold]:.200}")
 
 
 @command(
@@ -167,9 +188,18 @@ def _explain(call: Call) -> None:
     run = read_run(asked.run) if asked.run else None
     kept = find_example(run, asked.dataset, asked.template, asked.row) if run else None
     if run and kept:
-        prompt = kept.prompt
+        prompt = kept.prompt._replace(max_input_tokens=None)
         given = {name: value for name, value in vars(model).items() if call.settings.is_set(name)}
-        model = dataclasses.replace(model_of(run), **given)
+        model = dataclasses.replace(model_of(run, kept.prompt), **given)
     else:
         prompt = Prompt(*check_texts(asked.input, asked.options), place="--input")
-    views.show_explanation(explain(prompt, model, run, call.observer), kept)
+    if kept and prompt.references:
+        written = [kept.output] if kept.output else []
+        prompt = prompt._replace(options=tuple(dict.fromkeys([*written, *prompt.references])))
+        views.show_explanation(explain(prompt, model, run, call.observer), None)
+        say("\nThose are what the model wrote and the references; 'chosen' marks the likeliest.")
+        say(f"Written:    {kept.output!r}")
+        say(f"References: {', '.join(map(repr, kept.prompt.references))}")
+        say(f"Exact match: {'yes' if kept.earned else 'no'}. Token F1: {kept.f1:.2f}.")
+    else:
+        views.show_explanation(explain(prompt, model, run, call.observer), kept)

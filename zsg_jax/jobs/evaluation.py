@@ -37,9 +37,10 @@ from zsg_jax.results.schema import DatasetResult, RunResult, SeqioResult, Templa
 from zsg_jax.results.summary import Tally, summarise_dataset, summarise_suite
 from zsg_jax.scoring import cluster
 from zsg_jax.settings import MAX_NEW_TOKENS, ModelSettings, RunSettings, TaskSettings
+from zsg_jax.settings.values import Usual
 from zsg_jax.storage import FILES_READ, as_path, is_remote
-from zsg_jax.tasks.dataset import Dataset
-from zsg_jax.tasks.selection import BUILT_IN, select, without
+from zsg_jax.tasks.dataset import USUAL_SPLIT, Dataset
+from zsg_jax.tasks.selection import BUILT_IN, datasets_named, is_registered, select, without
 from zsg_jax.tasks.task import Selection, Task
 from zsg_jax.text.prompt_files import json_line
 
@@ -75,6 +76,9 @@ class Evaluation:
         self.selection = self._selection(given)
         self.inputs = sorted(FILES_READ)
         self.prepared = self._prepared()
+        has_free_text = any(prepared.longest_reference for prepared in self.prepared.values())
+        if has_free_text and not self.loaded and settings.method != "generate":
+            self_test(self.sources[-1], observer, generates=True)
         with cluster.together():
             if cluster.is_leader():
                 run_folder.refuse_unusable(self.folder)
@@ -108,7 +112,7 @@ class Evaluation:
     def _prepared(self) -> dict[Task, Prepared]:
         """A training loop asks for the same prompts at each of its steps."""
         format, tasks = self.sources[-1].format, self.selection.tasks
-        content = repr((self.tasks, self.selection.datasets))
+        content = repr((self.tasks, self.selection.datasets, format.max_input))
         last_content, last = _PREPARED.get(format.vocabulary, (None, []))
         if content == last_content:
             return dict(zip(tasks, last, strict=True))
@@ -122,7 +126,7 @@ class Evaluation:
         if source.vocabulary.fingerprint != self.sources[-1].vocabulary.fingerprint:
             raise ZsgError(f"{source.name} has another vocabulary than the sweep's latest step.")
         gc.collect()  # In a sweep, the last step's weights must leave the devices first.
-        scorer = copy.copy(self.loaded) if self.loaded else load(source, self.observer)
+        scorer = self._scorer(source)
         if self.reads_text:
             self.end_token = self._end_token(scorer, source)
             scorer.format = scorer.format.with_end_token(self.end_token)
@@ -142,7 +146,9 @@ class Evaluation:
         suites = self.selection.suites.items()
         result = RunResult(
             model=provenance.model(source, scorer),
-            settings=provenance.settings(source, scorer, self.end_token, self.tasks, self.settings),
+            settings=provenance.settings(
+                source, scorer, self.end_token, self.tasks, self.settings, datasets.values()
+            ),
             suites={name: summarise_suite(members, datasets) for name, members in suites},
             missing=self.selection.missing,
             datasets=datasets,
@@ -159,6 +165,23 @@ class Evaluation:
             self._save(finished, source)
         source.release()
         return finished
+
+    def _scorer(self, source: ModelSource) -> LoadedScorer:
+        """With room on the devices for the data sets' own limits of length."""
+        own_limit = max(prepared.own_limit for prepared in self.prepared.values())
+        if not self.loaded:
+            longest = max(own_limit, source.settings.max_input_tokens)
+            settings = dataclasses.replace(source.settings, max_input_tokens=longest)
+            scorer = load(source.changed(settings=settings), self.observer)
+            scorer.format = source.format
+            return scorer
+        engine = self.loaded.engine
+        if not engine.is_causal and engine.longest_input(1) < own_limit:
+            raise ZsgError(
+                f"The tasks have inputs of up to {own_limit:,} tokens, and the scorer has no room "
+                f"for them. Give max_input_tokens={own_limit} to zsg_jax.load."
+            )
+        return copy.copy(self.loaded)
 
     def _end_token(self, scorer: Scorer, source: ModelSource) -> EndToken:
         """What the weights had to decide stays with the folder, so that nothing later flips it."""
@@ -190,8 +213,8 @@ class Evaluation:
                     yield task, tally
 
     def _method(self, task: Task) -> Method:
-        name = task.method or self.settings.method
-        return method_named(name, self.settings.max_new_tokens, self.prepared[task])
+        name, most = task.method or self.settings.method, self.sources[-1].format.max_target
+        return method_named(name, self.settings.max_new_tokens, self.prepared[task], most)
 
     def _file(self, task: Task, scorer: Scorer) -> str:
         """Its name stands for everything that decides its content."""
@@ -289,12 +312,20 @@ class Evaluation:
         """The same command finds it again, on any devices."""
         model = dataclasses.replace(self.model, mesh=None, step_tokens=None)
         name = re.sub(r"[^\w.-]+", "_", as_path(model.model.partition("@")[0]).name)
+        tasks = self.tasks
+        named = [
+            each for task in filter(is_registered, tasks.tasks) for each in datasets_named(task)
+        ]
+        if tasks.split == USUAL_SPLIT and all(each.usual_split == USUAL_SPLIT for each in named):
+            tasks = dataclasses.replace(tasks, split="auto")
         # Only what differs from the defaults, so that a release with more settings finds it too.
         chosen = [
             (field.name, getattr(settings, field.name))
-            for settings in (model, self.tasks, dataclasses.replace(self.settings, step=None))
+            for settings in (model, tasks, dataclasses.replace(self.settings, step=None))
             for field in dataclasses.fields(settings)
             if getattr(settings, field.name) != field.default
         ]
+        if any(each.max_input_tokens for each in named):
+            chosen.append(("own limits", isinstance(model.max_input_tokens, Usual)))
         in_memory = "-in-memory" if self.loaded and self.loaded.source.is_in_memory else ""
         return Path("runs") / f"{name}{in_memory}-{fingerprint(chosen)[:6]}"

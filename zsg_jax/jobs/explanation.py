@@ -19,7 +19,10 @@ from zsg_jax.settings import ModelSettings
 def explain(
     prompt: Prompt, model: ModelSettings, run: Run | None, observer: Observer
 ) -> Explanation:
-    """With a `run`, the weights must be those that it was made with."""
+    """With a `run`, the weights must be those that it was made with. The references of a
+    free-text prompt are scored as its options."""
+    if prompt.references:
+        prompt = prompt._replace(match=None)
     source = find_models(model)[-1]
     if run and model.dtype != run.result.settings.dtype:
         # The run's fingerprint is of the weights as they were rounded.
@@ -56,7 +59,7 @@ def find_example(run: Run, dataset: str | None, template: str | None, row: int |
     raise ZsgError(f"The run has no row {row} under {template!r}. It has: {', '.join(rows):.200}")
 
 
-def model_of(run: Run) -> ModelSettings:
+def model_of(run: Run, prompt: Prompt) -> ModelSettings:
     used = run.result.settings
     return ModelSettings(
         model=run.result.model.source,
@@ -65,7 +68,7 @@ def model_of(run: Run) -> ModelSettings:
         dtype=used.dtype,
         no_confirm=not run.result.confirmations,
         input_eos=used.input_eos if used.input_eos in ("yes", "no") else "auto",
-        max_input_tokens=used.max_input_tokens,
+        max_input_tokens=prompt.max_input_tokens or used.max_input_tokens,
         max_target_tokens=used.max_target_tokens,
         activation=used.activation,
         chat_template=used.chat_template is not None,

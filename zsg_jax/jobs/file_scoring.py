@@ -2,11 +2,12 @@
 
 import contextlib
 import copy
+import dataclasses
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from zsg_jax.errors import ZsgError
+from zsg_jax.errors import ZsgError, located
 from zsg_jax.loading.finding import find_models
 from zsg_jax.loading.load import LoadedScorer, describe, load
 from zsg_jax.loading.self_test import self_test
@@ -18,9 +19,10 @@ from zsg_jax.pipeline.methods import Rank
 from zsg_jax.pipeline.passes import Progress
 from zsg_jax.pipeline.preparation import prepare
 from zsg_jax.pipeline.running import run
-from zsg_jax.records import Prompt, Scored
+from zsg_jax.records import Prompt, Scored, procedure_in
 from zsg_jax.scoring import cluster
 from zsg_jax.settings import ModelSettings
+from zsg_jax.settings.values import Usual
 from zsg_jax.storage import is_stream
 from zsg_jax.text.prompt_files import json_line, read_prompt_file
 from zsg_jax.text.spool import Spool
@@ -33,15 +35,28 @@ def score_file(path: Path, out: Path, settings: ModelSettings, observer: Observe
         rows = Spool[TableRow]().add(read_prompt_file(path))
         if not rows:
             raise ZsgError(f"{path} holds no prompt.")
-        source = find_models(settings)[-1]
-    prompts = (Prompt(row.fields["input"], row.fields["options"], place=row.place) for row in rows)
+        usual = settings.max_input_tokens
+        longest = max(_prompt(row, usual).max_input_tokens or usual for row in rows)
+        # The devices are laid out for the longest input that the settings allow.
+        source = find_models(dataclasses.replace(settings, max_input_tokens=longest))[-1]
+    prompts = (_prompt(row, usual) for row in rows)
     with ranking(prompts, source, out, observer) as stream, cluster.leader_writing(out) as file:
         for row, scored in zip(rows, stream, strict=True):
             added = {"log_likelihoods": scored.log_likelihoods, "prediction": scored.prediction}
+            if scored.prompt.shots is not None:
+                added["shots_kept"] = len(scored.prompt.shots)
             if scored.confirmed is not None:
                 added["confirmed"] = scored.confirmed
             file.write(json_line(row.record | added | {"cut": scored.cut and scored.cut._asdict()}))
     return len(rows)
+
+
+def _prompt(row: TableRow, limit: int) -> Prompt:
+    with located(row.place):
+        procedure = procedure_in(row.record, row.fields["input"])
+    prompt = Prompt(row.fields["input"], row.fields["options"], place=row.place, **procedure)
+    own_limit = prompt.max_input_tokens if isinstance(limit, Usual) else None
+    return prompt._replace(max_input_tokens=own_limit or int(limit))
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from zsg_jax.outputs import check_output
 from zsg_jax.pipeline.preparation import Prepared, PromptFormat, prepare
 from zsg_jax.records import Prompt
 from zsg_jax.results.schema import Checks, DataSummary, TemplateResult
-from zsg_jax.results.summary import summarise_dataset
+from zsg_jax.results.summary import as_counts, summarise_dataset
 from zsg_jax.settings import ModelSettings, TaskSettings
 from zsg_jax.storage import writing
 from zsg_jax.tasks.dataset import SCORE_EVAL, Dataset, NotOnHand
@@ -63,7 +63,9 @@ def checks_of(prepared: Prepared) -> Checks:
         cut=prepared.cut,
         unknown_token_share=prepared.unknown_token_share,
         collapsed=prepared.collapsed,
-        label_counts=[prepared.golds[n] for n in range(1 + max(prepared.golds, default=-1))],
+        label_counts=as_counts(prepared.golds),
+        shots_kept=as_counts(prepared.shots_kept),
+        unwritable=prepared.unwritable,
     )
 
 
@@ -91,13 +93,14 @@ def list_datasets(settings: TaskSettings) -> tuple[Rows, dict[str, str]]:
     advice = {}
     for suite, datasets in SUITES.items():
         for dataset in datasets:
+            own = dataset.settled(settings)
             try:
-                state = _on_hand(dataset, settings)
+                state = _on_hand(dataset, own)
             except NotOnHand as absence:
                 state = "no, but downloads when needed"
                 if settings.data_dir or not absence.downloadable:
                     state, advice[dataset.name] = "no", str(absence)
-            official = dataset.splits.get(settings.split)
+            official = dataset.splits.get(own.split)
             counts = str(len(dataset.template_names)), f"{official:,}" if official else ""
             rows.append([suite if dataset is datasets[0] else "", dataset.name, *counts, state])
     return rows, advice

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from zsg_jax.checkpoints.hub import is_hub_id
@@ -126,14 +126,18 @@ def plan(slice_name: str, model: ModelSettings, tasks: TaskSettings, observer: O
         source = find_models(model)[-1]
         family, config = source.family, source.config
     hardware = Hardware(chips, int(chip.memory_bytes * chip.usable_share), chip.platform)
-    layout = choose_layout(family, config, model, hardware)
+    choose_layout(family, config, model, hardware)  # A model that cannot fit is refused at once.
     format = family.format(_vocabulary(model, config, source), model, config)
     format = format.with_end_token(EndToken(model.input_eos == "yes", "as set"))
     selection = select(tasks, model)
     prepared = prepare_tasks(selection.tasks, format, observer).values()
+    longest = max(model.max_input_tokens, *(group.own_limit for group in prepared))
+    layout = choose_layout(family, config, replace(model, max_input_tokens=longest), hardware)
     tokens = flops = reduced = 0
     for prompt, requests in (item for group in prepared for item in group.items):
         for request in prompt.requests or (format.cut(prompt, requests[0])[0],):
+            if prompt.references:  # To generate an answer is counted as to score one.
+                request = request._replace(options=requests[0].options[:1])
             tokens += len(request.input)
             flops += family.request_flops(config, request)
             reduced += family.reduced_numbers(config, request)

@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import importlib.metadata
 import platform
+from collections.abc import Collection
 
 import jax
 
@@ -12,10 +13,17 @@ from zsg_jax.loading.load import describe_devices, yes_or_no
 from zsg_jax.loading.source import ModelSource
 from zsg_jax.pipeline.preparation import EndToken
 from zsg_jax.pipeline.scorer import Scorer
-from zsg_jax.results.schema import ModelSummary, Provenance, SettingsSummary, Throughput
+from zsg_jax.results.schema import (
+    DataSummary,
+    ModelSummary,
+    Provenance,
+    SettingsSummary,
+    Throughput,
+)
 from zsg_jax.settings import RunSettings, TaskSettings
 from zsg_jax.settings.configuration import as_gin
 from zsg_jax.storage import absolute, as_path
+from zsg_jax.tasks.dataset import USUAL_SPLIT
 from zsg_jax.version import __version__
 
 PACKAGES = ("jax", "jaxlib", "flax", "numpy", "seqio", "sentencepiece", "tokenizers", "jinja2")
@@ -40,25 +48,33 @@ def settings(
     end_token: EndToken | None,
     tasks: TaskSettings,
     run: RunSettings,
+    datasets: Collection[DataSummary],
 ) -> SettingsSummary:
+    """Where all data sets take the same split or limit of their own, that is the run's."""
+    limit = int(source.settings.max_input_tokens)
+    limits = {data.max_input_tokens or limit for data in datasets}
+    usual = USUAL_SPLIT if tasks.split == "auto" else tasks.split
+    splits = {data.split or usual for data in datasets} or {usual}
     chat, is_chat = source.vocabulary.chat_template, source.settings.chat_template
     return SettingsSummary(
         method=run.method,
         dtype=scorer.dtype,
         input_eos=yes_or_no(end_token),
         input_eos_reason=end_token.reason if end_token else None,
-        max_input_tokens=source.settings.max_input_tokens,
+        max_input_tokens=limits.pop() if len(limits) == 1 else limit,
         max_target_tokens=source.settings.max_target_tokens,
         max_new_tokens=run.max_new_tokens,
         vocabulary=source.settings.vocabulary and _anchored(source.settings.vocabulary),
         activation=source.config.activation,
-        split=tasks.split,
+        split=splits.pop() if len(splits) == 1 else tasks.split,
         limit=tasks.limit,
         seed=tasks.seed,
         chat_template=chat.source if chat and is_chat else None,
         has_unused_chat_template=bool(chat) and not is_chat,
         mode_prefix=source.settings.mode_prefix,
         sentinel=source.settings.sentinel,
+        shots=tasks.shots,
+        shot_draws=tasks.shot_draws,
     )
 
 

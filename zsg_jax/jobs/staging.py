@@ -55,7 +55,11 @@ def _stage_data(
     observer: Observer,
 ) -> str | None:
     chosen = [dataset for dataset in BUILT_IN if dataset.name in selection.datasets]
-    names = {name for dataset in chosen for name in dataset.names_in_data_folder(tasks)}
+    names = set()
+    for dataset in chosen:
+        own = dataset.settled(tasks)
+        for split in {own.split, selection.datasets[dataset.name].shots_split or own.split}:
+            names.update(dataset.names_in_data_folder(dataclasses.replace(own, split=split)))
     if not names:
         return tasks.data_dir
     lacking = [name for name in sorted(names) if not (folder / name).exists()]

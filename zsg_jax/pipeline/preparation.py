@@ -5,6 +5,7 @@ may be able to say whether an end token has to fit in too.
 """
 
 import abc
+import bisect
 import copy
 import functools
 import hashlib
@@ -16,6 +17,7 @@ from typing import Any, NamedTuple, Self
 from zsg_jax.checkpoints.generation_config import Generation
 from zsg_jax.checkpoints.vocabulary import NoVocabularyError, Vocabulary
 from zsg_jax.errors import ZsgError, at_place
+from zsg_jax.grading import grade
 from zsg_jax.models.config import Gpt2Config
 from zsg_jax.pipeline.frames import frame_for
 from zsg_jax.records import Cut, Prompt, Request, Tokens
@@ -43,6 +45,9 @@ class PromptFormat(abc.ABC):
     # None until it is decided. Until then no end token is added.
     end_token: EndToken | None = None
     generation = Generation()
+    # What stands around each option's own tokens.
+    option_start: Tokens = ()
+    option_ending: Tokens = ()
 
     def __init__(self, vocabulary: Vocabulary, settings: ModelSettings):
         self.vocabulary = vocabulary
@@ -67,12 +72,37 @@ class PromptFormat(abc.ABC):
         return decided
 
     def tokenise(self, prompt: Prompt) -> Request:
-        return Request(self._tokenised_input(prompt), self._options(prompt.options))
+        options = self._options(prompt.options)
+        if prompt.no_end_token and self.option_ending:
+            options = tuple(option[: -len(self.option_ending)] for option in options)
+        return Request(self._tokenised_input(prompt), options)
+
+    def with_fitting_shots(
+        self, prompt: Prompt, tokenised: Request, new_tokens: int = 0
+    ) -> tuple[Prompt, Request]:
+        """Shots go whole, the last first, until the input fits or none is left."""
+        if not prompt.shots:
+            return prompt, tokenised
+        room = self._room(prompt, tokenised, new_tokens)
+        if len(tokenised.input) <= room:
+            return prompt, tokenised
+        tokens = functools.cache(lambda kept: self._tokenised_input(prompt.with_first_shots(kept)))
+        kept = bisect.bisect_right(range(1, len(prompt.shots)), room, key=lambda n: len(tokens(n)))
+        return prompt.with_first_shots(kept), tokenised._replace(input=tokens(kept))
+
+    def can_write(self, prompt: Prompt, tokenised: Request) -> bool:
+        """Whether the vocabulary can spell a right answer to a free-text prompt."""
+        start = len(self.option_start)
+        own = (
+            option[start : len(option) - len(self.option_ending)] for option in tokenised.options
+        )
+        grades = (grade(self.answer(each), prompt.references, str(prompt.match)) for each in own)
+        return any(each.matched is not None for each in grades)
 
     def is_too_long(self, prompt: Prompt, tokenised: Request) -> bool:
         """Refuses a prompt that cannot be cut to fit."""
-        longest = max(map(len, tokenised.options), default=0)
-        room = self.input_room(min(longest, self.max_target))
+        longest = 0 if prompt.match else max(map(len, tokenised.options), default=0)
+        room = self._room(prompt, tokenised)
         if prompt.values is not None and longest > self.max_target:
             raise ZsgError(
                 f"an option has {longest:,} tokens, over the limit of {self.max_target:,}. Raise "
@@ -88,8 +118,11 @@ class PromptFormat(abc.ABC):
         self, prompt: Prompt, tokenised: Request, new_tokens: int = 0
     ) -> tuple[Request, Cut | None]:
         """What the model sees, with room to generate `new_tokens`, and what it does not."""
+        if prompt.match:  # The model never sees the references.
+            tokenised = tokenised._replace(options=())
+        prompt, tokenised = self.with_fitting_shots(prompt, tokenised, new_tokens)
         options = tuple(option[: self.max_target] for option in tokenised.options)
-        room = self.input_room(max((new_tokens, *map(len, options))))
+        room = self._room(prompt, tokenised, new_tokens)
         tokens, text, cut = tokenised.input, prompt.input, None
         if len(tokens) > room and prompt.values is not None:
             text, tokens = self._cut_values(prompt, len(tokens), room)
@@ -111,13 +144,19 @@ class PromptFormat(abc.ABC):
         return self.frame.answer(generated).strip()
 
     @abc.abstractmethod
-    def input_room(self, longest_option: int) -> int: ...
+    def input_room(self, longest_option: int, limit: int | None = None) -> int:
+        """`limit` takes the place of the format's own."""
 
     @abc.abstractmethod
     def _tokenised_option(self, text: str) -> Tokens: ...
 
     @abc.abstractmethod
     def _cut_text(self, tokens: Tokens, room: int) -> Tokens: ...
+
+    def _room(self, prompt: Prompt, tokenised: Request, new_tokens: int = 0) -> int:
+        options = () if prompt.match else tokenised.options
+        longest = min(max(map(len, options), default=0), self.max_target)
+        return self.input_room(max(longest, new_tokens), prompt.max_input_tokens)
 
     def _cut_input(self, tokens: Tokens, room: int) -> Tokens:
         head, text, tail = self.frame.parts(tokens)
@@ -148,7 +187,8 @@ class PromptFormat(abc.ABC):
         bare = _with_values_of(prompt, 0)
         tokens = self._tokenised_input(bare) if bare.input.strip() else self.frame.around("")
         if len(tokens) > room * (1 - LEAST_SHARE_OF_VALUES):
-            advice = "Raise --max-input-tokens, or use" if room >= self.max_input - 1 else "Use"
+            limit = prompt.max_input_tokens or self.max_input
+            advice = "Raise --max-input-tokens, or use" if room >= limit - 1 else "Use"
             raise ZsgError(
                 f"the wording and the options that it lists take {len(tokens):,} tokens of "
                 f"{room:,}, which leaves too little room for the text. {advice} a shorter wording "
@@ -170,18 +210,19 @@ class T5Format(PromptFormat):
 
     def __init__(self, vocabulary: Vocabulary, settings: ModelSettings):
         super().__init__(vocabulary, settings)
-        self._option_start = vocabulary.start_ids
+        self.option_start = vocabulary.start_ids
+        # In a chat, an option ends as the assistant's turn does.
+        self.option_ending = self.frame.stop_ids or (self.end_id,)
         if settings.chat_template and settings.input_eos == "auto":
             self.end_token = EndToken(False, "the chat template ends them")
 
     def _tokenised_option(self, text: str) -> Tokens:
-        """In a chat it ends as the assistant's turn does."""
         _refuse_empty(tokens := self.frame.option(text), "an option", text)
-        ending = self.frame.stop_ids or (self.end_id,)
-        return self._option_start + self.frame.before_option + tokens + ending
+        return self.option_start + self.frame.before_option + tokens + self.option_ending
 
-    def input_room(self, longest_option: int) -> int:
-        return self.max_input - 1 if self.end_token and self.end_token.is_added else self.max_input
+    def input_room(self, longest_option: int, limit: int | None = None) -> int:
+        limit = limit or self.max_input
+        return limit - 1 if self.end_token and self.end_token.is_added else limit
 
     def _cut_text(self, tokens: Tokens, room: int) -> Tokens:
         return tokens[:room]
@@ -192,7 +233,7 @@ class T5GemmaFormat(T5Format):
 
     def __init__(self, vocabulary: Vocabulary, settings: ModelSettings):
         super().__init__(vocabulary, settings)
-        self._option_start = ()
+        self.option_start = ()
         if not self.end_token and settings.input_eos == "auto":
             self.end_token = EndToken(vocabulary.ends_texts, "as the tokenizer has it")
 
@@ -212,8 +253,8 @@ class CausalFormat(PromptFormat):
         self.context = context
         self.max_target = min(self.max_target, context // 2)
 
-    def input_room(self, longest_option: int) -> int:
-        return min(self.max_input, self.context - longest_option)
+    def input_room(self, longest_option: int, limit: int | None = None) -> int:
+        return min(limit or self.max_input, self.context - longest_option)
 
     def answer(self, generated: Sequence[int]) -> str:
         """A model that was never taught to stop goes on writing. Its first line is its answer."""
@@ -240,10 +281,10 @@ class TitleFormat(CausalFormat):
 
     def __init__(self, vocabulary: Vocabulary, settings: ModelSettings, config: Gpt2Config):
         super().__init__(vocabulary, settings, min(TITLE_SEQUENCE_TOKENS, config.positions))
-        self.markers = config.markers
+        self.markers, self.option_ending = config.markers, (self.end_id,)
 
     def _tokenised_option(self, text: str) -> Tokens:
-        return (*super()._tokenised_option(text), self.end_id)
+        return (*super()._tokenised_option(text), *self.option_ending)
 
     def _segments(self, question: Sequence[int], text: Sequence[int]) -> Tokens:
         to_question, to_text, to_answer = self.markers
@@ -283,6 +324,13 @@ class Prepared:
         self.skipped = self.cut = self.collapsed = 0
         self.tokens = self.unknown_tokens = self.longest_option = 0
         self.golds: Counter[int] = Counter()
+        # How many prompts have each number of shots, and the highest limit that any brings.
+        self.shots_kept: Counter[int] = Counter()
+        self.own_limit = 0
+        # Of free-text prompts: the tokens of each subtask's longest reference, and how many have
+        # no reference that the model can write.
+        self.longest_reference: dict[str | None, int] = {}
+        self.unwritable = 0
         # Whether the format made any of the tokens.
         self.is_text = False
         self._digest = hashlib.sha256()
@@ -307,23 +355,34 @@ class Prepared:
             requests = prompt.requests
             if not requests:
                 try:
-                    requests = (format.tokenise(prompt),)
-                    is_cut = format.is_too_long(prompt, requests[0])
+                    prompt, request = format.with_fitting_shots(prompt, format.tokenise(prompt))
+                    is_cut = format.is_too_long(prompt, request)
                 except NoVocabularyError:
                     raise
                 except ZsgError as error:
                     raise at_place(prompt.place, error) from error
-                self.is_text = True
+                requests, self.is_text = (request,), True
+                self.unwritable += bool(prompt.match) and not format.can_write(prompt, request)
                 self.cut += is_cut or bool(prompt.shortened)
             self._count(prompt, requests, format.vocabulary.unknown_id)
             yield prompt, requests
 
     def _count(self, prompt: Prompt, requests: Sequence[Request], unknown_id: int | None) -> None:
-        self.golds[prompt.gold] += 1
+        longest = max((len(option) for each in requests for option in each.options), default=0)
+        if prompt.match:
+            so_far = self.longest_reference.get(prompt.subtask, 0)
+            self.longest_reference[prompt.subtask] = max(so_far, longest)
+        else:
+            self.golds[prompt.gold] += 1
+            self.longest_option = max(self.longest_option, longest)
+            self.collapsed += sum(len(set(each.options)) < len(each.options) for each in requests)
+        if self.golds and self.longest_reference:
+            raise ZsgError(f"{prompt.place}: a template's prompts must all have options, or none.")
+        if prompt.shots is not None:
+            self.shots_kept[len(prompt.shots)] += 1
+        self.own_limit = max(self.own_limit, prompt.max_input_tokens or 0)
         for request in requests:
             self.tokens += request.size
-            self.collapsed += len(set(request.options)) < len(request.options)
-            self.longest_option = max((self.longest_option, *map(len, request.options)))
             self.unknown_tokens += sum(
                 p.count(unknown_id) for p in (request.input, *request.options)
             )

@@ -1,7 +1,7 @@
 """From prepared prompts to `Scored`."""
 
 import contextlib
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,8 @@ from zsg_jax.scoring import cluster
 if TYPE_CHECKING:
     from zsg_jax.pipeline.scorer import Scorer
 
+Item = tuple[Prompt, Sequence[Request]]
+
 
 def run(
     scorer: "Scorer", prepared: Iterable[Prepared], method: Method, progress: Progress | None = None
@@ -25,18 +27,48 @@ def run(
     with cluster.together() as facts:
         facts["the method"] = repr(method)
 
-    see = partial(_seen_by, scorer, method)
-    if scorer.exact and not isinstance(method, Generate):
+    if isinstance(method, Generate) and method.fewer:
+        yield from _by_length(scorer, groups, method, progress)
+    elif scorer.exact and not isinstance(method, Generate):
+        see = partial(_seen_by, scorer, method)
         yield from ConfirmedRun(scorer, scorer.exact, groups, see, method, progress).scored()
-        return
+    else:
+        yield from _one_pass(scorer, _items(groups), method, progress)
+
+
+def _items(groups: Sequence[Prepared]) -> Iterator[Item]:
+    return (item for group in groups for item in group.items)
+
+
+def _one_pass(
+    scorer: "Scorer", items: Iterable[Item], method: Method, progress: Progress
+) -> Generator[Scored, None, None]:
     only = Pass(scorer, method, progress)
-    prompts = (see(*item) for group in groups for item in group.items)
+    prompts = (_seen_by(scorer, method, *item) for item in items)
     try:
         with contextlib.closing(only.run(scorer.engine, prompts)) as outcomes:
             for seen, results in outcomes:
                 yield method.scored(scorer.format, seen, results)
     finally:
         progress.newly_scored += only.newly_scored
+
+
+def _by_length(
+    scorer: "Scorer", groups: Sequence[Prepared], method: Generate, progress: Progress
+) -> Iterator[Scored]:
+    """A pass for each number of new tokens. They take turns, so that the order is kept."""
+
+    def items_of(own: Generate) -> Iterator[Item]:
+        return (item for item in _items(groups) if method.for_prompt(item[0]) == own)
+
+    passes: dict[Generate, Iterator[Scored]] = {}
+    with contextlib.ExitStack() as stack:
+        for prompt, _ in _items(groups):
+            own = method.for_prompt(prompt)
+            if own not in passes:
+                started = _one_pass(scorer, items_of(own), own, progress)
+                passes[own] = stack.enter_context(contextlib.closing(started))
+            yield next(passes[own])
 
 
 def _seen_by(
@@ -48,7 +80,9 @@ def _seen_by(
                 scorer.check_ids(request, method.new_tokens)
         return Seen(prompt, tokenised, None)
     try:
-        request, cut = scorer.format.cut(prompt, tokenised[0], method.new_tokens)
+        # Here, so that the prompt that is saved has only the shots that the model read.
+        prompt, fitted = scorer.format.with_fitting_shots(prompt, tokenised[0], method.new_tokens)
+        request, cut = scorer.format.cut(prompt, fitted, method.new_tokens)
     except ZsgError as error:
         raise at_place(prompt.place, error) from error
     return Seen(prompt, (request,), cut)

@@ -20,6 +20,10 @@ class Checks:
     # Prompts with options that have the same tokens.
     collapsed: int = 0
     label_counts: list[int] = field(default_factory=list)
+    # How many prompts kept no shot, one shot, and so on. Empty without shots.
+    shots_kept: list[int] = field(default_factory=list)
+    # Free-text prompts with no reference that the model's vocabulary can write.
+    unwritable: int = 0
 
 
 @dataclass
@@ -39,6 +43,10 @@ class Beside:
     accuracy_per_token: float | None = None
     accuracy_per_character: float | None = None
     shortest_option_wins: float | None = None
+    # Where the options are fixed: with each option's mean score over the rows taken off its scores.
+    accuracy_calibrated: float | None = None
+    # Of free-text answers, whose accuracy is their exact match.
+    f1: float | None = None
 
 
 @dataclass(kw_only=True)
@@ -50,7 +58,9 @@ class TemplateResult(Checks, Beside):
     near_ties: int | None = None
     ties: int | None = None
     invalid: dict[str, int] = field(default_factory=dict)
+    # Also MMLU's subjects, and its four categories of them.
     subtasks: dict[str, SubtaskResult] = field(default_factory=dict)
+    categories: dict[str, SubtaskResult] = field(default_factory=dict)
     task: str = ""
     text: str = ""
     options: str = ""
@@ -72,6 +82,14 @@ class DataSummary:
     sample_fingerprint: str
     templates_fingerprint: str
     note: str | None = None
+    # None where the run's settings say it: before 0.3.0, and where the set has no limit of its own.
+    split: str | None = None
+    max_input_tokens: int | None = None
+    # Asked for in each prompt. The split is None for the shots that a data set comes with.
+    shots: int = 0
+    shot_draws: int = 1
+    shots_split: str | None = None
+    shots_fingerprint: str | None = None
 
 
 @dataclass(kw_only=True)
@@ -83,7 +101,9 @@ class DatasetResult(DataSummary, Beside):
     mean: float | None = None
     min: float | None = None
     max: float | None = None
+    # Each one's median over the templates.
     subtasks: dict[str, SubtaskResult] = field(default_factory=dict)
+    categories: dict[str, SubtaskResult] = field(default_factory=dict)
     # None where it is not known.
     seen_in_training: bool | None = None
     cautions: dict[str, str] = field(default_factory=dict)
@@ -145,6 +165,9 @@ class SettingsSummary:
     has_unused_chat_template: bool = False
     mode_prefix: str | None = None
     sentinel: bool = False
+    # As given. Each data set has the number that it took.
+    shots: int | None = None
+    shot_draws: int = 1
 
 
 @dataclass

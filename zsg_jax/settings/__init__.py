@@ -6,14 +6,15 @@ A field `max_input_tokens` of `ModelSettings` is the flag `--max-input-tokens`, 
 
 from dataclasses import dataclass
 
+from zsg_jax.records import MAX_INPUT_TOKENS as MAX_INPUT_TOKENS
 from zsg_jax.settings import values
 from zsg_jax.settings.classification import ClassifySettings as ClassifySettings
 from zsg_jax.settings.training import TrainSettings as TrainSettings
 from zsg_jax.settings.values import Settings, setting
 
-MAX_INPUT_TOKENS = 8192
 MAX_TARGET_TOKENS = 2048
 MAX_NEW_TOKENS = 256
+MAX_SHOTS, MAX_SHOT_DRAWS = 1000, 100
 # Stands for the name of a task where a program gives the prompts.
 IN_MEMORY = "(prompts in memory)"
 
@@ -56,7 +57,10 @@ class ModelSettings(Settings):
         False, values.switch, "", "end each input, and begin each option, with <extra_id_0>"
     )
     max_input_tokens: int = setting(
-        1024, values.whole_number(2, MAX_INPUT_TOKENS), "N", "longer inputs are cut"
+        values.Usual(1024),
+        values.whole_number(2, MAX_INPUT_TOKENS),
+        "N",
+        "longer inputs lose shots, and are then cut; MMLU and BBH take 2048 unless this is set",
     )
     max_target_tokens: int = setting(
         256, values.whole_number(1, MAX_TARGET_TOKENS), "N", "longer options are cut"
@@ -89,7 +93,9 @@ class TaskSettings(Settings):
         None, values.text, "DIR", "the publishers' or the hub's files; nothing is then downloaded"
     )
     tfds_data_dir: str | None = setting(None, values.text, "DIR", "prepared TFDS data")
-    split: str = setting("validation", values.split, "S", "the split to evaluate")
+    split: str = setting(
+        "auto", values.split, "S", "the split to evaluate; auto is validation, but test for MMLU"
+    )
     templates: tuple[str, ...] = setting(
         ("original",), values.texts, "NAME", "'original' (the paper's), 'all', or template names"
     )
@@ -99,7 +105,24 @@ class TaskSettings(Settings):
         "N",
         "sample N examples of each set, the same for every template",
     )
-    seed: int = setting(0, values.whole_number(0), "N", "of the sample and of random templates")
+    shots: int | None = setting(
+        None,
+        values.whole_number(0, MAX_SHOTS),
+        "N",
+        "solved examples before each prompt (default: none, but 5 for MMLU and 3 for BBH)",
+    )
+    shots_split: str | None = setting(
+        None, values.split, "S", "where shots come from (default: train, or else another split)"
+    )
+    shot_draws: int = setting(
+        1,
+        values.whole_number(1, MAX_SHOT_DRAWS),
+        "N",
+        "draw the shots N times; each draw counts like a template",
+    )
+    seed: int = setting(
+        0, values.whole_number(0), "N", "of the sample, the shots and random templates"
+    )
     modules: tuple[str, ...] = setting(
         (), values.texts, "MODULE", "Python modules that register your own SeqIO tasks"
     )

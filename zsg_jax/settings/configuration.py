@@ -140,6 +140,8 @@ def as_gin(*settings: Settings) -> str:
 
 
 def _literal(name: str, value: Any) -> Any:
+    if isinstance(value, values.Usual):
+        return None
     return dict(value) if name == "sizes" else list(value) if isinstance(value, tuple) else value
 
 

@@ -14,6 +14,10 @@ from zsg_jax.errors import ZsgError
 Parser = Callable[[Any], Any]
 
 
+class Usual(int):
+    """A default that gives way to a data set's own number. The same number, if set, does not."""
+
+
 def setting(default: Any, parse: Parser, metavar: str, help: str) -> Any:
     metadata = {"parse": parse, "metavar": metavar, "help": help}
     return dataclasses.field(default=default, metadata=metadata)
@@ -22,6 +26,8 @@ def setting(default: Any, parse: Parser, metavar: str, help: str) -> Any:
 def parsed(field: dataclasses.Field, value: object, place: str) -> Any:
     if value is None:
         return field.default
+    if isinstance(value, Usual):
+        return value
     try:
         return field.metadata["parse"](value)
     except ValueError as error:

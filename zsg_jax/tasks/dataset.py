@@ -1,12 +1,14 @@
 """What every data set offers: its rows, a sample of them, and the templates that make prompts."""
 
 import abc
+import dataclasses
 import hashlib
 import heapq
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -14,11 +16,15 @@ from zsg_jax.errors import ZsgError, at_place, counted
 from zsg_jax.records import Prompt, Row
 from zsg_jax.settings import TaskSettings
 from zsg_jax.tasks import contents
+from zsg_jax.tasks.shots import Draw, ShotWriter, draw_shots
 from zsg_jax.text.spool import Spool, Spooled
 
 ONLY_TEMPLATE = "default"
 # Ends the name of the SeqIO task that has a row for each option.
 SCORE_EVAL = "_score_eval"
+USUAL_SPLIT = "validation"
+# Shots come from the first of these that has other rows, and else from any split that has.
+SPLITS_FOR_SHOTS = ("train", "validation")
 
 
 class NotOnHand(ZsgError):
@@ -48,6 +54,12 @@ class Dataset(abc.ABC):
     note: str | None = None
     # The fields that make up its content, where some layouts have more. None stands for all.
     content_fields: Collection[str] | None = None
+    # What its published procedure has, and a run takes unless it is told otherwise.
+    usual_split = USUAL_SPLIT
+    published_shots = 0
+    max_input_tokens: int | None = None
+    # What a built-in set's SeqIO tasks must know before they have read a prompt.
+    is_free_text = has_no_end_token = False
 
     @abc.abstractmethod
     def source(self, settings: TaskSettings, *, download: bool = True) -> Path:
@@ -60,6 +72,28 @@ class Dataset(abc.ABC):
     def templates(
         self, settings: TaskSettings, *, download: bool = True
     ) -> Sequence[PromptMaker]: ...
+
+    def settled(self, settings: TaskSettings) -> TaskSettings:
+        """With its own split and number of shots, where those are left open. Its other methods
+        expect such settings."""
+        return dataclasses.replace(
+            settings,
+            split=self.usual_split if settings.split == "auto" else settings.split,
+            shots=self.published_shots if settings.shots is None else settings.shots,
+        )
+
+    def published_shot_rows(self, settings: TaskSettings) -> tuple[Path, Iterator[Row]] | None:
+        """Where it comes with shots of its own: their source, and their rows in order."""
+        return None
+
+    def splits_for_shots(self, settings: TaskSettings) -> list[str]:
+        """Those that shots may come from, the best first. `--shots` needs no more than that a
+        data set has another split."""
+        if settings.shots_split:
+            _check_split(self, settings.shots_split)
+            return [settings.shots_split]
+        ordered = dict.fromkeys((*SPLITS_FOR_SHOTS, *self.splits))
+        return [split for split in ordered if split in self.splits and split != settings.split]
 
     def task_name(self, template: str) -> str:
         return clean_name(f"{self.name}_{template}")
@@ -90,9 +124,8 @@ class ReadyPrompts:
         self.name = name
 
     def render(self, row: Row, seed: int) -> Prompt:
-        fields = row.fields
-        extras = fields.get("credit"), row.subtask, fields.get("canary")
-        return Prompt(fields["input"], fields["options"], row.number, fields["gold"], *extras)
+        """The row's fields are named as a prompt's."""
+        return Prompt(**row.fields, row=row.number)
 
 
 def clean_name(text: str) -> str:
@@ -109,26 +142,34 @@ class Examples:
     in_source: int
     sampled: int
     fingerprint: str
-    seed: int
+    # As the data set has settled them.
+    settings: TaskSettings
+    # Empty without shots.
+    draws: Sequence[Draw] = ()
 
-    def prompts(self, template: PromptMaker) -> Iterator[Prompt | None]:
+    def prompts(self, template: PromptMaker, draw: Draw | None = None) -> Iterator[Prompt | None]:
         """None for each row that the template skips."""
+        writer = draw and ShotWriter(draw, partial(self._rendered, template, "shot"))
         for row in self.rows:
             if row.template not in (None, template.name):
                 continue
-            place = f"{self.dataset.name}, template {template.name!r}, row {row.number}"
-            try:
-                prompt = template.render(row, self.seed)
-            except ZsgError as error:
-                raise at_place(f"{place} ({row.place})", error) from error
-            yield prompt and prompt._replace(place=place)
+            prompt = self._rendered(template, "row", row)
+            if prompt and writer:
+                prompt = writer.with_shots(prompt, row)
+            yield prompt
+
+    def _rendered(self, template: PromptMaker, kind: str, row: Row) -> Prompt | None:
+        place = f"{self.dataset.name}, template {template.name!r}, {kind} {row.number}"
+        try:
+            prompt = template.render(row, self.settings.seed)
+        except ZsgError as error:
+            raise at_place(f"{place} ({row.place})", error) from error
+        return prompt and prompt._replace(place=place)
 
 
 def read_examples(dataset: Dataset, settings: TaskSettings) -> Examples:
-    if settings.split not in dataset.splits:
-        raise ZsgError(
-            f"{dataset.name} has no split {settings.split!r}, only {', '.join(dataset.splits)}."
-        )
+    settings = dataset.settled(settings)
+    _check_split(dataset, settings.split)
     source = dataset.source(settings)
     content = contents.Content(dataset.content_fields)
     subtask_of: dict[int, str | None] = {}
@@ -146,7 +187,49 @@ def read_examples(dataset: Dataset, settings: TaskSettings) -> Examples:
     if len(chosen) < len(subtask_of):
         rows = spool.add(row for row in rows if row.number in chosen)
     counts = len(subtask_of), len(chosen)
-    return Examples(dataset, str(source), rows, *counts, content.fingerprint, settings.seed)
+    draws = _draws(dataset, settings, content.fingerprint) if settings.shots else ()
+    return Examples(dataset, str(source), rows, *counts, content.fingerprint, settings, draws)
+
+
+def _check_split(dataset: Dataset, split: str) -> None:
+    if split not in dataset.splits:
+        raise ZsgError(f"{dataset.name} has no split {split!r}, only {', '.join(dataset.splits)}.")
+
+
+def _draws(dataset: Dataset, settings: TaskSettings, evaluated: str) -> list[Draw]:
+    """The first draw of a set's own shots is the published one."""
+    published = None if settings.shots_split else dataset.published_shot_rows(settings)
+    if published:
+        split, source, rows = None, published[0], Spool[Row]().add(published[1])
+    else:
+        split, source, rows = _other_split(dataset, settings, evaluated)
+    draw = partial(draw_shots, rows, split, str(source), settings.shots or 0, settings.seed)
+    numbers = range(1, settings.shot_draws + 1)
+    return [draw(number, in_order=bool(published) and number == 1) for number in numbers]
+
+
+def _other_split(
+    dataset: Dataset, settings: TaskSettings, evaluated: str
+) -> tuple[str, Path, Spooled[Row]]:
+    """Some data sets have the same rows under two names, which `evaluated`, the fingerprint of the
+    evaluated split, shows. Only a user who names such a split gets shots from it."""
+    for split in dataset.splits_for_shots(settings):
+        of_split = dataclasses.replace(settings, split=split)
+        try:
+            source = dataset.source(of_split)
+        except NotOnHand as absence:
+            advice = f"Its shots come from its {split} split. {absence}"
+            raise NotOnHand(advice, downloadable=absence.downloadable) from absence
+        rows = Spool[Row]().add(dataset.rows(source, of_split))
+        content = contents.Content(dataset.content_fields)
+        for row in rows:
+            content.add(row)
+        if settings.shots_split or content.fingerprint != evaluated:
+            return split, source, rows
+    raise ZsgError(
+        f"{dataset.name} has no other split than {settings.split} to draw --shots from. To draw "
+        f"them from its other rows, give --shots-split {settings.split}."
+    )
 
 
 def sample(examples: Iterable[tuple[int, str | None]], limit: int | None, seed: int) -> set[int]:

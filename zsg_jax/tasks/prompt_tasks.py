@@ -1,21 +1,25 @@
-"""A file of ready prompts with `gold`, as a task.
+"""A file of ready prompts, with `options` and `gold` or with `references`, as a task.
 
 Lines may name a `dataset`, a `task` and a `row`, as those of `zsg prompts` do. Each `task` is then
 a template of its `dataset`, and lines with the same `row` are one example.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from zsg_jax.errors import ZsgError, located
-from zsg_jax.records import Fields, Row
+from zsg_jax.grading import MATCHES, SQUAD
+from zsg_jax.records import Fields, Row, procedure_in
 from zsg_jax.settings import IN_MEMORY, TaskSettings
 from zsg_jax.tasks.dataset import ONLY_TEMPLATE, Dataset, ReadyPrompts, clean_name
-from zsg_jax.text.columns import Wanted, is_missing
-from zsg_jax.text.prompt_files import read_prompt_file, read_prompts
+from zsg_jax.text.columns import Record, Wanted, is_missing
+from zsg_jax.text.documents import read_json_lines
+from zsg_jax.text.limits import MAX_OPTIONS
+from zsg_jax.text.prompt_files import read_prompts
+from zsg_jax.text.prompts import check_input
 from zsg_jax.text.spool import Spool, Spooled
 from zsg_jax.text.structured import object_records
 from zsg_jax.text.tables import TableRow
@@ -44,17 +48,45 @@ class PromptFileTask(Dataset):
 
 
 def read_prompt_tasks(path: Path) -> list[PromptFileTask]:
-    return _tasks_of(read_prompt_file(path, ("gold",)), path, path.stem)
+    lines = ((f"{path}, line {number}", record) for number, record in read_json_lines(path))
+    return _tasks_of(_prompts(lines), path, path.stem)
 
 
 def tasks_in_memory(prompts: object) -> list[PromptFileTask]:
     """From a data frame, or from dictionaries like the file's lines."""
-    records = object_records(prompts, Wanted(("input", "options", "gold")))
+    records = object_records(prompts, Wanted(("input",)))
     # A data frame has a missing value where a file would have no key.
     filled = (
         (place, {k: v for k, v in row.items() if not is_missing(v)}) for place, row in records
     )
-    return _tasks_of(read_prompts(filled, ("gold",)), Path(IN_MEMORY), "prompts")
+    return _tasks_of(_prompts(filled), Path(IN_MEMORY), "prompts")
+
+
+def _prompts(records: Iterable[Record]) -> Iterator[TableRow]:
+    """Each with the fields of a `Prompt`."""
+    for place, record in records:
+        if "references" in record and "options" not in record:
+            with located(place):
+                fields = _free_text(record)
+        else:
+            ((_, fields, _),) = read_prompts([(place, record)], ("gold",))
+            with located(place):
+                fields |= _grading(fields["gold"], record.get("credit"), fields["options"])
+        with located(place):
+            fields |= procedure_in(record, fields["input"])
+        yield TableRow(place, fields, record)
+
+
+def _free_text(record: Fields) -> Fields:
+    given, match = record["references"], record.get("match", SQUAD)
+    is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
+    listed = list(given) if is_list else [given]
+    if not 1 <= len(listed) <= MAX_OPTIONS:
+        raise ZsgError(f"there must be 1 to {MAX_OPTIONS:,} `references`, not {len(listed):,}")
+    if match not in MATCHES:
+        raise ZsgError(f"`match` is {match!r:.60}, but must be {' or '.join(MATCHES)}")
+    references = tuple(check_input(each, f"reference {n}") for n, each in enumerate(listed))
+    return {"input": check_input(record.get("input")), "options": references, "match": match}
 
 
 def _tasks_of(lines: Iterable[TableRow], path: Path, stem: str) -> list[PromptFileTask]:
@@ -71,7 +103,6 @@ def _tasks_of(lines: Iterable[TableRow], path: Path, stem: str) -> list[PromptFi
                     raise ZsgError(
                         f"`row` is {number}, which is negative or stands twice in {task!r}"
                     )
-                fields |= _grading(fields["gold"], record.get("credit"), fields["options"])
             taken.add(number)
             fields |= {key: str(record[key]) for key in ("subtask", "canary") if record.get(key)}
             yield group, Row(number, place, fields, fields.get("subtask"), task)

@@ -6,6 +6,7 @@ importing `zsg_jax.tasks` writes to the registry.
 
 import dataclasses
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,18 +18,22 @@ import seqio
 import tensorflow as tf
 
 from zsg_jax.errors import ZsgError
+from zsg_jax.records import Prompt
 from zsg_jax.settings import TaskSettings
 from zsg_jax.storage import as_path
-from zsg_jax.tasks import bigbench, puri, t0
+from zsg_jax.tasks import bbh, bigbench, mmlu, puri, t0
 from zsg_jax.tasks.dataset import SCORE_EVAL, Dataset, read_examples
 from zsg_jax.tasks.task_files import YamlTask
 
 SUITES: dict[str, Sequence[Dataset]] = {
     "t0_eval": t0.DATASETS,
     "t0_bigbench": bigbench.DATASETS,
+    "flan_eval": (mmlu.WHOLE, bbh.WHOLE),
     "puri_eval": puri.DATASETS,
     "demo": [YamlTask(path) for path in sorted(Path(__file__).with_name("demo").glob("*.yaml"))],
 }
+# The parts of a data set that can also be run alone.
+PARTS: dict[Dataset, Sequence[Dataset]] = {mmlu.WHOLE: mmlu.CATEGORIES, bbh.WHOLE: bbh.TASKS}
 
 
 @dataclass
@@ -37,6 +42,8 @@ class Binding:
 
     settings: TaskSettings = field(default_factory=TaskSettings)
     vocabulary: str | None = None
+    # Which draw of shots, from 1.
+    draw: int = 1
 
 
 BOUND = Binding()
@@ -92,6 +99,7 @@ FEATURES = {
     "inputs": seqio.Feature(_VOCABULARY, add_eos=False),
     "targets": seqio.Feature(_VOCABULARY, add_eos=True),
 }
+WITHOUT_END_TOKEN = FEATURES | {"targets": seqio.Feature(_VOCABULARY, add_eos=False)}
 
 
 class PromptTask(seqio.Task):
@@ -101,23 +109,24 @@ class PromptTask(seqio.Task):
         self.dataset, self.template = dataset, template
         # The end token goes on before the cut, as in T0.
         tokenise = [seqio.preprocessors.tokenize, seqio.preprocessors.append_eos]
+        make_rows = _row_for_each_option if by_option else _row_for_each_example
         super().__init__(
             dataset.task_name(template) + (SCORE_EVAL if by_option else ""),
             seqio.FunctionDataSource(self._texts, list(dataset.splits)),
-            FEATURES,
-            [_row_for_each_option if by_option else _row_for_each_example, *tokenise],
+            WITHOUT_END_TOKEN if dataset.has_no_end_token else FEATURES,
+            [_with_fitting_shots, make_rows, *tokenise],
             postprocess_fn=_option_row if by_option else _stripped,
             metric_fns=[rank_classification if by_option else exact_match],
         )
 
     def _texts(self, split: str, shuffle_files: bool, seed: int | None = None) -> tf.data.Dataset:
-        settings = dataclasses.replace(BOUND.settings, split=str(split))
+        settings = dataclasses.replace(BOUND.settings, split=str(split), shot_draws=BOUND.draw)
         templates = {template.name: template for template in self.dataset.templates(settings)}
         if self.template not in templates:
             raise ZsgError(f"The template file of {self.dataset.name} lacks {self.template!r}.")
-        prompts = list(
-            filter(None, read_examples(self.dataset, settings).prompts(templates[self.template]))
-        )
+        examples = read_examples(self.dataset, settings)
+        draw = examples.draws[-1] if examples.draws else None
+        prompts = list(filter(None, examples.prompts(templates[self.template], draw)))
 
         def ragged(lists: Sequence[Sequence[Any]], dtype: tf.DType) -> tf.RaggedTensor:
             items = tf.constant([item for items in lists for item in items], dtype)
@@ -126,11 +135,44 @@ class PromptTask(seqio.Task):
             )
 
         return tf.data.Dataset.from_tensor_slices({
-            "inputs": tf.constant([prompt.input for prompt in prompts], tf.string),
+            "parts": ragged([_parts(prompt) for prompt in prompts], tf.string),
             "targets": tf.constant([prompt.options[prompt.gold] for prompt in prompts], tf.string),
             "answer_choices": ragged([prompt.options for prompt in prompts], tf.string),
             "is_correct": ragged([[c > 0 for c in prompt.credits] for prompt in prompts], tf.bool),
         })  # fmt: skip
+
+
+def _parts(prompt: Prompt) -> list[str]:
+    """What stands before the shots, each shot, and what follows them."""
+    borders = [0, *(start for start, _ in prompt.shots or ())]
+    borders += [prompt.shots[-1][1] if prompt.shots else 0, len(prompt.input)]
+    return [prompt.input[start:end] for start, end in itertools.pairwise(borders)]
+
+
+def _with_fitting_shots(
+    dataset: tf.data.Dataset, sequence_length: Mapping[str, int] | None
+) -> tf.data.Dataset:
+    """As in a run, shots go whole, the last first. SeqIO's own cut would take the question."""
+    room = (sequence_length or {}).get("inputs")
+
+    def joined(example: Tensors) -> Tensors:
+        parts = example["parts"]
+
+        def text(kept: tf.Tensor) -> tf.Tensor:
+            return tf.strings.reduce_join(parts[: kept + 1]) + parts[-1]
+
+        def is_too_long(kept: tf.Tensor) -> tf.Tensor:
+            def tokens() -> tf.Tensor:
+                return tf.size(_VOCABULARY.encode_tf(text(kept)))
+
+            return tf.cond(kept > 0, lambda: tokens() > room, lambda: False)
+
+        kept = tf.size(parts) - 2
+        if room:
+            (kept,) = tf.while_loop(is_too_long, lambda kept: (kept - 1,), (kept,))
+        return {**example, "inputs": text(kept)}
+
+    return dataset.map(joined)
 
 
 def rank_classification(
@@ -188,10 +230,15 @@ def register_all() -> None:
         for suffix in ("", SCORE_EVAL):
             members = [name for dataset in datasets for name in _register(dataset, suffix)]
             seqio.MixtureRegistry.add(suite + suffix, members, default_rate=1.0)
+    for part in itertools.chain(*PARTS.values()):
+        for suffix in ("", SCORE_EVAL):
+            _register(part, suffix)
 
 
 def _register(dataset: Dataset, suffix: str) -> list[str]:
     """Its tasks, and a mixture of them under its own name unless a task has that."""
+    if suffix and dataset.is_free_text:
+        return []
     tasks = [PromptTask(dataset, t, by_option=bool(suffix)) for t in dataset.template_names]
     for task in tasks:
         seqio.TaskRegistry.add_provider(task.name, task)

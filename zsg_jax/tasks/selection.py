@@ -14,21 +14,24 @@ from zsg_jax.errors import ZsgError, did_you_mean, first_repeated, refuse_unknow
 from zsg_jax.records import fingerprint
 from zsg_jax.results.schema import DataSummary
 from zsg_jax.settings import ModelSettings, TaskSettings
+from zsg_jax.settings.values import Usual
 from zsg_jax.storage import FILES_READ, as_path
 from zsg_jax.tasks.dataset import (
     SCORE_EVAL,
+    USUAL_SPLIT,
     Dataset,
     Examples,
     NotOnHand,
     PromptMaker,
     read_examples,
 )
-from zsg_jax.tasks.registry import BOUND, SUITES, PromptTask
+from zsg_jax.tasks.registry import BOUND, PARTS, SUITES, PromptTask
+from zsg_jax.tasks.shots import Draw
 from zsg_jax.tasks.task import Selection, TemplateTask, sample_fingerprint
 from zsg_jax.tasks.task_files import read_task_file
 from zsg_jax.tasks.users_seqio import SeqioTask
 
-BUILT_IN = [dataset for suite in SUITES.values() for dataset in suite]
+BUILT_IN = [dataset for suite in (*SUITES.values(), *PARTS.values()) for dataset in suite]
 
 
 def select(
@@ -42,13 +45,17 @@ def select(
         named |= {dataset: set(dataset.template_names) for dataset in given}
         if twice := first_repeated(each.name for each in (*named, *own)):
             raise ZsgError(f"Two tasks are named {twice!r}. Rename a file, or give it a `name`.")
-        _add_datasets(selection, named, settings, may_be_none=bool(own))
-        for task in (SeqioTask(each, settings, model) for each in own):
+        is_limit_set = not isinstance(model.max_input_tokens, Usual)
+        _add_datasets(selection, named, settings, is_limit_set, may_be_none=bool(own))
+        split = USUAL_SPLIT if settings.split == "auto" else settings.split
+        of_own = dataclasses.replace(settings, split=split)
+        for task in (SeqioTask(each, of_own, model) for each in own):
             selection.tasks.append(task)
             if task.gets_accuracy:
                 selection.datasets[task.name] = task.summary(settings.seed)
     if not selection.tasks:
         raise ZsgError("The chosen tasks and --templates leave nothing to evaluate.")
+    _refuse_idle_shot_settings(settings, selection)
     if twice := first_repeated(task.name for task in selection.tasks):
         templates = " and ".join(repr(t.template) for t in selection.tasks if t.name == twice)
         raise ZsgError(f"The templates {templates} would both be the task {twice}. Rename one.")
@@ -65,6 +72,13 @@ def without(selection: Selection, missing: dict[str, str]) -> Selection:
         raise _none_on_hand(missing)
     datasets = {name: data for name, data in selection.datasets.items() if name not in missing}
     return Selection(tasks, datasets, missing | selection.missing, selection.suites)
+
+
+def _refuse_idle_shot_settings(settings: TaskSettings, selection: Selection) -> None:
+    has_shots = settings.shots or any(data.shots for data in selection.datasets.values())
+    if not has_shots and (settings.shots_split or settings.shot_draws > 1):
+        flag = "--shots-split" if settings.shots_split else "--shot-draws"
+        raise ZsgError(f"{flag} is given, but no task has shots. Give --shots too.")
 
 
 def _none_on_hand(missing: dict[str, str]) -> ZsgError:
@@ -152,20 +166,30 @@ def _look_up(names: Sequence[str]) -> tuple[dict[Dataset, set[str]], list[seqio.
 
 
 def _add_datasets(
-    selection: Selection, named: dict[Dataset, set[str]], settings: TaskSettings, may_be_none: bool
+    selection: Selection,
+    named: dict[Dataset, set[str]],
+    settings: TaskSettings,
+    is_limit_set: bool,
+    may_be_none: bool,
 ) -> None:
     on_offer = ["original", "all"]
     for dataset, templates in named.items():
         try:
-            examples, offered = read_examples(dataset, settings), dataset.templates(settings)
+            examples = read_examples(dataset, settings)
+            offered = dataset.templates(examples.settings)
         except NotOnHand as absence:
             selection.missing[dataset.name] = str(absence)
             on_offer += dataset.template_names
             continue
         on_offer += [template.name for template in offered]
         if chosen := _chosen(dataset, offered, templates, settings.templates):
-            selection.tasks.extend(TemplateTask(examples, template) for template in chosen)
-            selection.datasets[dataset.name] = _summary(examples, chosen, settings)
+            draws: Sequence[Draw | None] = examples.draws or [None]
+            selection.tasks.extend(
+                TemplateTask(examples, template, draw, is_limit_set)
+                for template in chosen
+                for draw in draws
+            )
+            selection.datasets[dataset.name] = _summary(examples, chosen, is_limit_set)
     if len(selection.missing) == len(named) and not may_be_none:
         raise _none_on_hand(selection.missing)
     refuse_unknown(settings.templates, on_offer, "No chosen task has a template")
@@ -185,8 +209,10 @@ def _chosen(
     return [template for template in offered if template.name in names]
 
 
-def _summary(examples: Examples, chosen: list[PromptMaker], settings: TaskSettings) -> DataSummary:
+def _summary(examples: Examples, chosen: list[PromptMaker], is_limit_set: bool) -> DataSummary:
+    settings, draws = examples.settings, examples.draws
     official = examples.dataset.splits[settings.split]
+    shots = [[row.fields for row in rows] for draw in draws for rows in draw.candidates.values()]
     return DataSummary(
         source=examples.source,
         rows=examples.in_source,
@@ -197,4 +223,10 @@ def _summary(examples: Examples, chosen: list[PromptMaker], settings: TaskSettin
         sample_fingerprint=sample_fingerprint(examples.in_source, examples.sampled, settings.seed),
         templates_fingerprint=fingerprint([(t.name, t.text, t.options_text) for t in chosen]),
         note=examples.dataset.note,
+        split=settings.split,
+        max_input_tokens=None if is_limit_set else examples.dataset.max_input_tokens,
+        shots=settings.shots or 0,
+        shot_draws=len(draws) or 1,
+        shots_split=draws[0].split if draws else None,
+        shots_fingerprint=fingerprint(repr(shots)) if draws else None,
     )

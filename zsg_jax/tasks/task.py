@@ -7,6 +7,7 @@ from typing import NamedTuple
 from zsg_jax.records import Prompt, Scored, fingerprint
 from zsg_jax.results.schema import DataSummary, Metrics
 from zsg_jax.tasks.dataset import ONLY_TEMPLATE, SCORE_EVAL, Examples, PromptMaker
+from zsg_jax.tasks.shots import Draw
 
 
 class Task(abc.ABC):
@@ -37,17 +38,30 @@ class Task(abc.ABC):
 
 
 class TemplateTask(Task):
-    """One template of a built-in data set, or of a task file."""
+    """One template of a built-in data set or of a task file, with one draw of shots."""
 
-    def __init__(self, examples: Examples, template: PromptMaker):
-        self._examples, self._template = examples, template
-        self.name = examples.dataset.task_name(template.name) + SCORE_EVAL
+    def __init__(
+        self, examples: Examples, template: PromptMaker, draw: Draw | None, is_limit_set: bool
+    ):
+        """A limit of length that the user has set wins over that of a data set or a prompt."""
+        self._examples, self._template, self._draw = examples, template, draw
+        self._is_limit_set = is_limit_set
+        self.name = examples.dataset.task_name(template.name)
         self.dataset, self.template = examples.dataset.name, template.name
+        if draw and draw.number > 1:
+            self.name += f"_draw_{draw.number}"
+            self.template += f", draw {draw.number}"
+        if not examples.dataset.is_free_text:
+            self.name += SCORE_EVAL
         self.text, self.options_text = template.text, template.options_text
         self.original, self.size = template.original, examples.sampled
 
     def prompts(self) -> Iterator[Prompt | None]:
-        return self._examples.prompts(self._template)
+        own = self._examples.dataset.max_input_tokens
+        for prompt in self._examples.prompts(self._template, self._draw):
+            if prompt and (limit := prompt.max_input_tokens or own):
+                prompt = prompt._replace(max_input_tokens=None if self._is_limit_set else limit)
+            yield prompt
 
 
 class Selection(NamedTuple):

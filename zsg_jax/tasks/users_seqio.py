@@ -32,6 +32,11 @@ class SeqioTask(Task):
             raise ZsgError(
                 f"{task.name} has no split {settings.split!r}, only {splits}. Use --split."
             )
+        if settings.shots:
+            raise ZsgError(
+                f"{task.name} makes its own tokens, so --shots cannot apply. Put them in with "
+                "seqio.experimental.FewshotDataSource, or use a task file."
+            )
         lengths = {"inputs": model.max_input_tokens, "targets": model.max_target_tokens}
         try:
             dataset = task.get_dataset(lengths, settings.split, shuffle=False, seed=settings.seed)
