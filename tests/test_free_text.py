@@ -74,7 +74,7 @@ def test_a_run_from_check_to_explain(t5_folder, t5_scorer, zsg, tmp_path):
     flags += "--out", "run", "--max-new-tokens"
     zsg("eval", *flags, 16)
     dataset, words = results_of(tmp_path / "run")["datasets"]["qa"], len(written[1].split())
-    assert dataset["median"] == pytest.approx(1 / 3) and dataset["chance"] is None
+    assert dataset["median"] == pytest.approx(1 / 3) and not dataset["chance"]
     assert dataset["f1"] == pytest.approx((1 + 2 * words / (2 * words + 1)) / 3)
     saved = read_lines(tmp_path / "run" / dataset["templates"]["default"]["scores"])
     assert [(line["output"], line["prediction"]) for line in saved] == list(

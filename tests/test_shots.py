@@ -143,9 +143,9 @@ def test_faulty_shots_in_a_file_of_prompts_are_refused(tmp_path, shots):
         days(write_lines(tmp_path / "p.jsonl", [line]))
 
 
-def shots_kept_as_in_get_dataset(model, vocabulary, limit, names, draw=1, **settings):
+def shots_kept_as_in_get_dataset(model, vocabulary, length, names, draw=1, **settings):
     """Holds each task's scored tokens equal to SeqIO's. Returns the numbers of shots it met."""
-    given = ModelSettings(model, vocabulary=vocabulary, input_eos=False, max_input_tokens=limit)
+    given = ModelSettings(model, vocabulary=vocabulary, input_eos=False, max_input_tokens=length)
     format, kept = find_models(given)[-1].format, set()
     template = settings.pop("templates", "original")
     selection = select(TaskSettings(names, templates=template, shot_draws=draw, **settings), given)
@@ -154,7 +154,7 @@ def shots_kept_as_in_get_dataset(model, vocabulary, limit, names, draw=1, **sett
         tasks = selection.tasks[draw - 1 :: draw]
         for task, prepared in prepare_tasks(tasks, format, Observer()).items():
             rows = seqio.get_mixture_or_task(task.name.replace(f"_draw_{draw}", "")).get_dataset(
-                {"inputs": limit, "targets": 256},
+                {"inputs": length, "targets": 256},
                 selection.datasets[task.dataset].split,
                 shuffle=False,
             )

@@ -225,7 +225,7 @@ def _rows(source: Path) -> Iterator[Row]:
         by_subject[subject].append((place, fields | {"subject": subject}))
     ordered = (each for subject in sorted(by_subject) for each in by_subject[subject])
     for number, (place, fields) in enumerate(ordered):
-        yield Row(number, place, fields, subject=fields["subject"])
+        yield Row(number, place, fields, subject=str(fields["subject"]))
 
 
 def _tables(folder: Path) -> dict[str, Path]:
