@@ -19,7 +19,6 @@ from lm_eval.models.utils import normalize_gen_kwargs, postprocess_generated_tex
 from zsg_jax.errors import ZsgError
 from zsg_jax.loading.finding import find_models
 from zsg_jax.loading.load import load
-from zsg_jax.models.layers import is_streamed
 from zsg_jax.records import Request, Tokens
 from zsg_jax.scoring.on_device import LIKELIEST
 from zsg_jax.settings import MAX_INPUT_TOKENS, ModelSettings
@@ -56,6 +55,7 @@ class ZsgLM(TemplateLM):
         # A task may compare scores in any way: across contexts, by length, or in its own code. So
         # no one here can tell the close calls, and everything is computed as they would be.
         self.engine, self.vocabulary = scorer.surest_engine(), scorer.format.vocabulary
+        self._streams_weights = bool(scorer.exact and scorer.exact.holding == "streamed")
         self.backend = "causal" if self.engine.is_causal else "seq2seq"
         if flag := scorer.format.frame.flag:
             raise ZsgError(f"{flag} does not apply here: lm-eval makes its own prompts.")
@@ -112,7 +112,7 @@ class ZsgLM(TemplateLM):
         settings = [normalize_gen_kwargs(each.args[1], USUAL_NEW_TOKENS) for each in requests]
         if any(each.get("do_sample") or each.get("num_beams", 1) > 1 for each in settings):
             raise ZsgError("This task samples or uses beams, and zsg only decodes greedily.")
-        if is_streamed(self.engine.model):
+        if self._streams_weights:
             raise ZsgError(
                 "This task generates, and the devices have no room for the model's float32 "
                 "weights. Use more devices, or add dtype=bfloat16, which may change some answers."
