@@ -93,14 +93,15 @@ def test_runs_on_different_examples_are_refused(zsg, t5_folder, task_file):
 
 
 def test_tables_and_figures_keep_text_as_text(zsg, runs):
-    zsg("report", *runs, "--out", "t.csv", "t.tex", "t.md", "f.svg", "f.pdf")
+    zsg("report", *runs, "--out", "t.csv", "f.svg", "f.pdf")
+    zsg("report", *runs, "--table", "details", "--out", "t.tex", "t.md")
     rows = list(csv.DictReader(Path("t.csv").read_text().splitlines()))
     assert [(row["run"], row["template"], row["accuracy"]) for row in rows[1:3]] == [
         ("bad", NAMES[1], "0.0"),
         ("good", "'=cmd()", "1.0"),
     ]
     assert r"x\_y & good & 100.0" in Path("t.tex").read_text()
-    assert r"| x\_y | good | 100.0 |" in Path("t.md").read_text()
+    assert r"| x\_y | good | 100.0<sup>" in Path("t.md").read_text()
     assert ">x_y</text>" in Path("f.svg").read_text() and Path("f.pdf").read_bytes().startswith(
         b"%PDF"
     )

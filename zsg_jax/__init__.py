@@ -12,7 +12,7 @@ from argparse import Namespace
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
-from zsg_jax.errors import ZsgError
+from zsg_jax.errors import ZsgError, refuse_unknown
 from zsg_jax.settings import (
     IN_MEMORY,
     ClassifySettings,
@@ -30,7 +30,19 @@ if TYPE_CHECKING:
     from zsg_jax.loading.load import LoadedScorer as Scorer
     from zsg_jax.results.run_folder import Run
 
-__all__ = ["ZsgError", "classify", "compare", "evaluate", "load", "read_run", "report", "train"]
+    _Runs = Run | str | os.PathLike[str] | Iterable[Run | str | os.PathLike[str]]
+
+__all__ = [
+    "ZsgError",
+    "classify",
+    "compare",
+    "evaluate",
+    "import_scores",
+    "load",
+    "read_run",
+    "report",
+    "train",
+]
 
 _Path = str | os.PathLike[str]
 
@@ -111,15 +123,51 @@ def compare(a: Run | _Path, b: Run | _Path) -> dict[str, Any]:
         return dataclasses.asdict(compare_runs(_as_run(a), _as_run(b)))
 
 
-def report(*runs: Run | _Path, out: _Path) -> None:
-    """`zsg report`. The ending of `out` chooses the format."""
-    from zsg_jax.results.report import write_reports
+def report(*runs: _Runs | Mapping[str, _Runs], out: _Path | Iterable[_Path], **flags: Any) -> None:
+    """`zsg report`. The ending of each `out` chooses its format.
+
+    A mapping names runs, and a list of runs under one name are that model's training seeds.
+    """
+    from zsg_jax.results.entries import Given
+    from zsg_jax.results.report import Choices, Report
+    from zsg_jax.results.run_folder import Run
     from zsg_jax.storage import as_path
 
-    if not runs:
-        raise ZsgError("Give at least one run to report.")
+    def listed(each: Any) -> list[Any]:
+        return [each] if isinstance(each, Run | str | os.PathLike) else list(each)
+
+    known = [field.name for field in dataclasses.fields(Choices)]
+    refuse_unknown(flags, known, "report takes no keyword")
+    if flags.get("datasets") is not None:
+        flags["datasets"] = listed(flags["datasets"])
+    if flags.get("baseline") is not None:
+        baseline = flags["baseline"]
+        flags["baseline"] = baseline.place if isinstance(baseline, Run) else str(baseline)
     with _called("report", {}, quiet=True):
-        write_reports(list(map(_as_run, runs)), [as_path(out)])
+        given = []
+        for each in runs:
+            if isinstance(each, Run) or not isinstance(each, Mapping):
+                given += [Given(_as_run(run)) for run in listed(each)]
+                continue
+            for name, seeds in each.items():
+                if not (its_runs := listed(seeds)):
+                    raise ZsgError(f"There is no run under the name {name!r}.")
+                given += [Given(_as_run(run), str(name)) for run in its_runs]
+        if not given:
+            raise ZsgError("Give at least one run to report.")
+        Report(given, Choices(**flags)).write(list(map(as_path, listed(out))))
+
+
+def import_scores(
+    scores: Any, tasks: Any = None, *, model: str, out: _Path, quiet: bool = False, **flags: Any
+) -> Run:
+    """`zsg import`, for a file, a data frame or a list of dictionaries."""
+    from zsg_jax.jobs.importing import import_scores
+    from zsg_jax.storage import as_path
+
+    with _called("import", {"tasks": tasks, **flags}, quiet) as call:
+        settings = call.settings[TaskSettings]
+        return import_scores(scores, model, as_path(out), settings, call.observer)
 
 
 def _with_model(flags: dict[str, Any], model: object) -> dict[str, Any]:

@@ -20,26 +20,52 @@ if TYPE_CHECKING:
     from zsg_jax.jobs.planning import Plan
     from zsg_jax.pipeline.scorer import Explanation
     from zsg_jax.results.comparison import Comparison
+    from zsg_jax.results.layout import Layout, Shown
     from zsg_jax.results.run_folder import Run
 
 FLIPS_SHOWN = 8
 LABELS_SHOWN = 15
 
 
-def show_runs(runs: Sequence[Run]) -> None:
+def show_runs(runs: Sequence[Run], *, sweeps: bool = True) -> None:
     if tables.dataset_names(runs):
-        _show_with_remarks(tables.median_rows(runs))
-    for run, label in zip(runs, tables.labels_of(runs), strict=True):
+        _show_details(tables.details(runs))
+    for run in runs:
         for line in tables.suite_lines(run):
-            say(f"{label}, {line}." if len(runs) > 1 else f"{line}.")
+            say(f"{run.label}, {line}." if len(runs) > 1 else f"{line}.")
         for name, task in run.result.seqio_tasks.items():
             say(f"{name}: {', '.join(_metric_text(*metric) for metric in task.metrics.items())}")
-        _show_sweep(run)
+        if sweeps and len(runs) == 1:
+            _show_sweep(run)
     for published in published_tables(runs):
         say()
         show_table(published.rows)
         if published.description:
             say(textwrap.fill(published.description, 100))
+
+
+def show_layout(layout: Layout) -> None:
+    """In blocks that fit the terminal."""
+    from zsg_jax.results.layout import in_blocks
+
+    def plain(cell: Shown) -> str:
+        deviation = cell.deviation and f" ± {cell.deviation}"
+        marks = f" [{','.join(cell.marks)}]" if cell.marks else ""
+        return f"{cell.text}{'*' if cell.is_bold else ''}{deviation}{cell.arrow}{marks}"
+
+    for columns in range(len(layout.rows[0]) - layout.naming, 0, -1):
+        blocks = [
+            _aligned([list(map(plain, row)) for row in block], naming=len(block[0]))
+            for block in in_blocks(layout, columns)
+        ]
+        if all(len(line) <= _terminal_width() for block in blocks for line in block):
+            break
+    for block in blocks:
+        say("\n" + "\n".join(block))
+    legend = " ".join(line.replace("Bold:", "*:", 1) for line in layout.legend)
+    say("\n" + textwrap.fill(legend, min(100, _terminal_width())))
+    for letter, text in layout.footnotes.items():
+        say(f"[{letter}] {text}")
 
 
 def show_missing(missing: Mapping[str, str], ran: int) -> None:
@@ -50,6 +76,8 @@ def show_missing(missing: Mapping[str, str], ran: int) -> None:
 
 
 def show_comparison(comparison: Comparison) -> None:
+    from zsg_jax.results.comparison import BESIDE
+
     sides = ("A", comparison.a, comparison.step_a), ("B", comparison.b, comparison.step_b)
     for side, folder, step in sides:
         say(f"{side}: {folder}" if step is None else f"{side}: {folder}, step {step}")
@@ -66,6 +94,9 @@ def show_comparison(comparison: Comparison) -> None:
         tally = f"{entry.wins}/{entry.losses}/{entry.draws}"
         rows.append([name, *medians, *test, tally, better if entry.significant else "unclear"])
     show_table(rows)
+    for name, entry in comparison.datasets.items():
+        for figure, (a, b) in entry.beside.items():
+            say(f"{name}, {BESIDE[figure]}, not tested: {percent(a)} in A, {percent(b)} in B.")
     say("\nWon, lost and drawn count B's templates. Rows that flipped under most templates:")
     for name, entry in comparison.datasets.items():
         gained = _flips((template.rows_gained for template in entry.templates.values()), "gained")
@@ -162,21 +193,32 @@ def _show_sweep(run: Run) -> None:
         show_table(rows)
 
 
-def _show_with_remarks(rows: list[list[str]]) -> None:
-    """The last column is prose. Each remark goes under its row, so the figures fit any terminal."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
-    first_figure = rows[0].index("Median")
-    terminal = max(60, shutil.get_terminal_size((200, 0)).columns)
-    for number, (*cells, remark) in enumerate(rows):
-        aligned = (
-            cell.ljust(width) if at < first_figure else cell.rjust(width)
-            for at, (cell, width) in enumerate(zip(cells, widths, strict=True))
-        )
-        say("  ".join(aligned).rstrip())
-        if number == 0:
-            say("-" * (sum(widths) + 2 * len(widths) - 2))
-        elif remark:
-            say(textwrap.fill(remark, terminal, initial_indent="  ! ", subsequent_indent="    "))
+def _show_details(details: tables.Details) -> None:
+    """Cautions go under their row, so that the figures fit any terminal."""
+    header, rule, *lines = _aligned(details.rows, details.naming)
+    say(f"{header}\n{rule}")
+    for line, cautions in zip(lines, details.cautions[1:], strict=True):
+        say(line)
+        if remark := "; ".join(cautions.values()):
+            width = _terminal_width()
+            say(textwrap.fill(remark, width, initial_indent="  ! ", subsequent_indent="    "))
+
+
+def _aligned(rows: tables.Rows, naming: int) -> list[str]:
+    """With a rule under the header. The first `naming` columns are flush left."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    header, *lines = (
+        "  ".join(
+            cell.ljust(width) if at < naming else cell.rjust(width)
+            for at, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    )
+    return [header, "-" * (sum(widths) + 2 * len(widths) - 2), *lines]
+
+
+def _terminal_width() -> int:
+    return max(60, shutil.get_terminal_size((200, 0)).columns)
 
 
 def _duration(seconds: float) -> str:

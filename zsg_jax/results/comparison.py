@@ -7,11 +7,13 @@ import numpy as np
 
 from zsg_jax.errors import ZsgError
 from zsg_jax.records import fingerprint
+from zsg_jax.results.likeness import other_examples
 from zsg_jax.results.run_folder import Run
-from zsg_jax.results.statistics import holm, interval, p_value, paired_differences
+from zsg_jax.results.schema import DatasetResult
+from zsg_jax.results.statistics import LEVEL, holm, interval, p_value, paired_differences
 from zsg_jax.results.summary import Tally, aligned
 
-LEVEL = 0.05
+BESIDE = {"f1": "token F1", "accuracy_calibrated": "calibrated accuracy"}
 
 
 @dataclass
@@ -35,6 +37,8 @@ class DatasetComparison:
     losses: int
     draws: int
     templates: dict[str, TemplateComparison]
+    # A's and B's median of each of `BESIDE` that both have. They are not tested.
+    beside: dict[str, list[float]]
     p_adjusted: float = 1
     significant: bool = False
 
@@ -59,7 +63,11 @@ def compare_runs(a: Run, b: Run) -> Comparison:
         lacking = "template" if in_a.keys() & in_b.keys() else "data set"
         raise ZsgError(f"{a.folder} and {b.folder} have no {lacking} in common.")
     for name in names:
-        _refuse_other_examples(name, shared[name], a, b)
+        if cause := other_examples(name, shared[name], a, b):
+            raise ZsgError(
+                f"The runs used different examples of {name}: {cause}. "
+                "Run both with the same data, --split, --limit and --seed."
+            )
     datasets = {name: _compare_dataset(name, shared[name], a, b) for name in names}
     adjusted = holm([dataset.p for dataset in datasets.values()])
     for dataset, p in zip(datasets.values(), adjusted, strict=True):
@@ -67,6 +75,9 @@ def compare_runs(a: Run, b: Run) -> Comparison:
     of_a, of_b = _circumstances(a, names), _circumstances(b, names)
     pairs = {key: [of_a.get(key), of_b.get(key)] for key in of_a | of_b}
     differing = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+    if a.is_imported or b.is_imported:
+        known = ("model", "method", "devices", "split", "limit", "seed", "templates of", "shots of")
+        differing = {key: pair for key, pair in differing.items() if key.startswith(known)}
     only = _unpaired(in_a, shared), _unpaired(in_b, shared)
     steps = a.result.model.step, b.result.model.step
     return Comparison(str(a.folder), str(b.folder), *steps, datasets, *only, differing)
@@ -86,31 +97,6 @@ def _unpaired(own: dict[str, list[str]], shared: dict[str, list[str]]) -> list[s
     return found
 
 
-def _refuse_other_examples(name: str, templates: list[str], a: Run, b: Run) -> None:
-    of_a, of_b = a.result.datasets[name], b.result.datasets[name]
-    if of_a.sample_fingerprint != of_b.sample_fingerprint and of_a.rows == of_b.rows:
-        seeds = f"{a.result.settings.seed} and {b.result.settings.seed}"
-        cause = f"they took {of_a.examples:,} and {of_b.examples:,} rows, with the seeds {seeds}"
-    elif of_a.data_fingerprint == of_b.data_fingerprint or _same_prompts(name, templates, a, b):
-        return
-    else:
-        cause = f"their data differ ({of_a.source} and {of_b.source})"
-    raise ZsgError(
-        f"The runs used different examples of {name}: {cause}. "
-        "Run both with the same data, --split, --limit and --seed."
-    )
-
-
-def _same_prompts(name: str, templates: list[str], a: Run, b: Run) -> bool:
-    """The same rows may come in another file, or beside other columns."""
-
-    def prompts(run: Run, template: str) -> list[tuple]:
-        saved = (scored.prompt for scored in run.scores(name, template))
-        return [(prompt.row, prompt.input, prompt.options, prompt.gold) for prompt in saved]
-
-    return all(prompts(a, template) == prompts(b, template) for template in templates)
-
-
 def _compare_dataset(name: str, shared: list[str], a: Run, b: Run) -> DatasetComparison:
     """Over the templates that both runs have: others would compare wordings, and not models."""
     of_a, of_b = (run.result.datasets[name].graded_templates for run in (a, b))
@@ -126,7 +112,20 @@ def _compare_dataset(name: str, shared: list[str], a: Run, b: Run) -> DatasetCom
     differences = paired_differences(outcomes, len(shared))
     signs = [np.sign(template.delta) for template in templates.values()]
     figures = median_a, median_b, median_b - median_a, *interval(differences), p_value(differences)
-    return DatasetComparison(*figures, signs.count(1), signs.count(-1), signs.count(0), templates)
+    counts = signs.count(1), signs.count(-1), signs.count(0)
+    return DatasetComparison(*figures, *counts, templates, _beside(name, shared, a, b))
+
+
+def _beside(name: str, shared: list[str], a: Run, b: Run) -> dict[str, list[float]]:
+    found = {}
+    for figure in BESIDE:
+        pairs = [
+            [getattr(run.result.datasets[name].templates[t], figure) for run in (a, b)]
+            for t in shared
+        ]
+        if known := [pair for pair in pairs if None not in pair]:
+            found[figure] = np.median(known, axis=0).tolist()
+    return found
 
 
 def _circumstances(run: Run, names: list[str]) -> dict[str, object]:
@@ -139,5 +138,10 @@ def _circumstances(run: Run, names: list[str]) -> dict[str, object]:
         and fingerprint(result.settings.chat_template),
         "devices": result.provenance.devices,
         **{f"templates of {name}": result.datasets[name].templates_fingerprint for name in names},
+        **{f"shots of {name}": _shots(result.datasets[name]) for name in names},
         **{f"{name} version": version for name, version in result.provenance.versions.items()},
     }
+
+
+def _shots(dataset: DatasetResult) -> str:
+    return f"{dataset.shots} ({dataset.shots_fingerprint})" if dataset.shots else "0"

@@ -1,7 +1,8 @@
-"""A dot for each template, with the median, its interval and the baselines."""
+"""Strip plots, with a dot for each template, and a sweep's curves."""
 
 import io
 import re
+import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,13 +11,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
-from zsg_jax.results.run_folder import Run
-from zsg_jax.results.tables import dataset_names, labels_of
+from zsg_jax.results.entries import Entry, runs_of
+from zsg_jax.results.paper_table import METRICS, Cell, Column, PaperTable
 
 # Told apart with the common kinds of colour blindness, and on white as on black.
 COLOURS = ("#2b83d6", "#e0810f", "#1fa187", "#cc6fa8", "#8f7ee6", "#a39a2e")
+# With the colours, these tell 30 models apart, and five on paper without colour.
+MARKERS = "os^Dv"
+# In inches, as wide as a paper's text.
+WIDTH = 7
+# Up to this many steps each get a label, if there is room between them.
+LABELLED_STEPS = 8
 # A page swaps this for its text's colour, so that the figure follows light and dark.
 INK = "#1d1d1e"
 STYLE: Any = {
@@ -36,82 +42,178 @@ def colour_of(number: int) -> str:
     return COLOURS[number % len(COLOURS)]
 
 
-def overview(runs: Sequence[Run], file_format: str) -> bytes:
+def overview(table: PaperTable, file_format: str) -> bytes:
     """Every data set in one figure, for a paper."""
-    names = dataset_names(runs)
+    count = len(table.datasets)
     with matplotlib.rc_context(STYLE):
-        figure = Figure(
-            figsize=(7, 1.2 + len(names) * (0.2 + 0.2 * len(runs))), layout="constrained"
-        )
+        height = 1.2 + count * (0.2 + 0.2 * len(runs_of(table.entries)))
+        figure = Figure(figsize=(WIDTH, height), layout="constrained")
         axes = figure.subplots()
-        for place, name in enumerate(names):
-            _draw_strips(axes, runs, name, place)
-        axes.set_yticks(range(len(names)), names)
+        for place, column in enumerate(table.datasets):
+            _draw_strips(axes, table, column, place)
+        axes.set_yticks(range(count), [column.name for column in table.datasets])
         axes.set(
-            ylim=(len(names) - 0.5, -0.5),
+            ylim=(count - 0.5, -0.5),
             xlim=(-1, 101),
             xlabel="Accuracy, % (dots: templates; bar: median; band: its 95% interval)",
         )
-        keys = [
-            Line2D([], [], color=colour_of(n), marker="o", linestyle="") for n in range(len(runs))
-        ]
-        keys += [Line2D([], [], color=INK, linewidth=1, linestyle=style) for style in (":", "--")]
-        figure.legend(
-            keys,
-            [*labels_of(runs), "chance", "majority"],
-            loc="outside upper center",
-            ncols=4,
-            frameon=False,
-        )
-        content = io.BytesIO()
-        figure.savefig(content, format=file_format, dpi=130)
-    return content.getvalue()
+        _add_legend(figure, table, {"chance": ":", "majority": "--"})
+        return _saved(figure, file_format)
 
 
-def strip_plot(runs: Sequence[Run], name: str) -> str:
+def curves(table: PaperTable, file_format: str) -> bytes:
+    """A panel for each data set of a table of steps, and one for their average."""
+    count = len(table.columns)
+    across = count if count <= 3 else 2 if count == 4 else 3
+    down = -(-count // across)
+    with matplotlib.rc_context(STYLE | {"font.size": 10 if count == 1 else 8}):
+        height = 4.3 if count == 1 else 0.8 + down * 5.2 / across
+        figure = Figure(figsize=(WIDTH, height), layout="constrained")
+        for number, column in enumerate(table.columns, 1):
+            axes = figure.add_subplot(down, across, number)
+            _draw_curve(axes, table, column, labels=LABELLED_STEPS if count == 1 else 5)
+            axes.set_title(column.name)
+        bands = ["the 95% interval"] if table.metric == "median" else []
+        if any(len(entry.runs) > 1 for entry in table.entries):
+            bands.append("for seeds, their standard deviation")
+        about = f" (band: {'; '.join(bands)})" if bands else ""
+        figure.supxlabel(f"Training step{about}", fontsize="medium")
+        figure.supylabel(f"{METRICS[table.metric].name}, %", fontsize="medium")
+        _add_legend(figure, table, {"chance": ":"} if METRICS[table.metric].has_chance else {})
+        return _saved(figure, file_format)
+
+
+def strip_plot(table: PaperTable, column: Column) -> str:
     def draw(axes: Axes) -> None:
-        _draw_strips(axes, runs, name, 0)
+        _draw_strips(axes, table, column, 0)
         axes.set(ylim=(0.5, -0.5), xlim=(-2, 102), yticks=[])
         axes.spines["left"].set_visible(False)
 
-    return _inline(draw, 0.65 + 0.35 * len(runs), f"strip {name}", left=0.03)
+    height = 0.65 + 0.35 * len(runs_of(table.entries))
+    return _inline(draw, height, f"strip {column.name}", left=0.03)
 
 
-def sweep_plot(sweeps: Sequence[Sequence[Run]], name: str) -> str:
+def sweep_plot(table: PaperTable, column: Column) -> str:
     def draw(axes: Axes) -> None:
-        for number, steps in enumerate(sweeps):
-            results = [run.result for run in steps if name in run.result.datasets]
-            at = np.array([result.model.step for result in results], float)
-            datasets = [result.datasets[name] for result in results]
-            figures = np.array([(d.median, d.low, d.high) for d in datasets], float)
-            median, low, high = 100 * figures.reshape(-1, 3).T
-            axes.fill_between(at, low, high, color=colour_of(number), alpha=0.2, linewidth=0)
-            axes.plot(at, median, "o-", color=colour_of(number), markersize=4)
-        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        _draw_curve(axes, table, column, labels=5)
 
-    return _inline(draw, 1.9, f"sweep {name}", left=0.12)
+    return _inline(draw, 2.8, f"sweep {column.name}", left=0.1)
 
 
-def _draw_strips(axes: Axes, runs: Sequence[Run], name: str, place: int) -> None:
+def _draw_strips(axes: Axes, table: PaperTable, column: Column, place: int) -> None:
+    runs = [(number, run) for number, entry in enumerate(table.entries) for run in entry.runs]
     height = 0.84 / len(runs)
     baselines: dict[Any, float] = {}
-    for number, run in enumerate(runs):
-        dataset = run.result.datasets.get(name)
+    for line, (number, run) in enumerate(runs):
+        dataset, cell = run.result.datasets.get(column.name), column.cells[number]
         if dataset is None or dataset.median is None:
             continue
+        is_alike = cell is None or cell.is_alike
         figures = dataset.median, dataset.low, dataset.high, dataset.chance, dataset.majority
-        median, low, high, chance, majority = 100 * np.array(figures)
+        median, low, high, chance, majority = 100 * np.array(figures, float)
         accuracies = 100 * np.array(list(dataset.graded_templates.values()))
-        middle, colour = place - 0.42 + (number + 0.5) * height, colour_of(number)
+        middle, colour = place - 0.42 + (line + 0.5) * height, colour_of(number)
         # The golden ratio spreads any number of dots evenly, and the same way each time.
         dots = middle + ((np.arange(len(accuracies)) * 0.618 + 0.5) % 1 - 0.5) * 0.6 * height
         span = middle - 0.45 * height, middle + 0.45 * height
         axes.fill_betweenx(span, low, high, color=colour, alpha=0.2, linewidth=0)
-        axes.scatter(accuracies, dots, 16, colour, alpha=0.8, linewidths=0, zorder=3)
+        axes.plot(accuracies, dots, linestyle="", alpha=0.8, **_dots(number, is_alike))
         axes.vlines(median, *span, color=INK, linewidth=2)
-        baselines = {":": chance, "--": majority}
+        if is_alike:
+            baselines = {":": chance, "--": majority}
     for style, value in baselines.items():
         axes.vlines(value, place - 0.48, place + 0.48, INK, style, linewidth=0.9, alpha=0.7)
+
+
+def _draw_curve(axes: Axes, table: PaperTable, column: Column, labels: int) -> None:
+    """A model that is no sweep is a level line. What was measured otherwise joins no line."""
+    for number, name in enumerate(_names(table)):
+        points, colour = [], colour_of(number)
+        for entry, cell in zip(table.entries, column.cells, strict=True):
+            if entry.name != name or cell is None:
+                continue
+            if entry.step is None:
+                if cell.is_alike:
+                    axes.axhline(100 * cell.mean, color=colour, linestyle="--", linewidth=1.2)
+            elif cell.is_alike:
+                points.append((entry.step, cell.mean, *_band(table, column, entry, cell)))
+            else:
+                axes.plot(entry.step, 100 * cell.mean, **_dots(number, is_alike=False))
+        steps, mean, low, high = (np.array(points).reshape(-1, 4) * [1, 100, 100, 100]).T
+        axes.fill_between(steps, low, high, color=colour, alpha=0.2, linewidth=0)
+        axes.plot(steps, mean, **_dots(number))
+    if (chance := _chance(table, column)) is not None:
+        axes.axhline(100 * chance, color=INK, linestyle=":", linewidth=1)
+    _label_steps(axes, sorted({e.step for e in table.entries if e.step is not None}), labels)
+
+
+def _band(table: PaperTable, column: Column, entry: Entry, cell: Cell) -> tuple[float, float]:
+    if cell.deviation is not None:
+        return cell.mean - cell.deviation, cell.mean + cell.deviation
+    if column is table.average or table.metric != "median":
+        return cell.mean, cell.mean
+    dataset = entry.runs[0].result.datasets[column.name]
+    return dataset.low or 0, dataset.high or 0
+
+
+def _chance(table: PaperTable, column: Column) -> float | None:
+    row = next(iter(column.alike()), None)
+    if row is None or not METRICS[table.metric].has_chance:
+        return None
+    datasets = table.entries[row].runs[0].result.datasets
+    # Nothing is right by chance where the answer is free text.
+    chances = [datasets[name].chance or 0 for name in column.covers or [column.name]]
+    return statistics.fmean(chances) or None
+
+
+def _label_steps(axes: Axes, steps: Sequence[int], most: int) -> None:
+    """Labels are steps that were evaluated, in full: never an offset, a power of ten or 2.5."""
+    longest = len(f"{steps[-1]:,}")
+    room = (steps[-1] - steps[0]) / most * max(0.7, longest / 5)
+    labelled = [steps[-1]]
+    for step in reversed(steps[:-1]):
+        is_clear_of_first = step == steps[0] or step - steps[0] >= room
+        if labelled[-1] - step >= room and is_clear_of_first:
+            labelled.append(step)
+    axes.set_xticks(steps, minor=True)
+    axes.set_xticks(labelled, [f"{step:,}" for step in labelled])
+
+
+def _names(table: PaperTable) -> list[str]:
+    return list(dict.fromkeys(entry.name for entry in table.entries))
+
+
+def _dots(number: int, is_alike: bool = True) -> dict[str, Any]:
+    colour = colour_of(number)
+    return {
+        "color": colour,
+        "marker": MARKERS[number % len(MARKERS)],
+        "markersize": 3.5,
+        "markerfacecolor": colour if is_alike else "none",
+    }
+
+
+def _add_legend(figure: Figure, table: PaperTable, lines: dict[str, Any]) -> None:
+    sweeps = {entry.name for entry in table.entries if entry.step is not None}
+    keys = []
+    for number, name in enumerate(_names(table)):
+        if sweeps and name not in sweeps:
+            keys.append(Line2D([], [], color=colour_of(number), linestyle="--"))
+        else:
+            keys.append(Line2D([], [], linestyle="-" if sweeps else "", **_dots(number)))
+    keys += [Line2D([], [], color=INK, linewidth=1, linestyle=style) for style in lines.values()]
+    labels = [*_names(table), *lines]
+    if any(cell and not cell.is_alike for column in table.datasets for cell in column.cells):
+        keys.append(Line2D([], [], color=INK, linestyle="", marker="o", markerfacecolor="none"))
+        labels.append("not comparable")
+    across = max(1, min(4, 80 // (6 + max(map(len, labels)))))
+    figure.legend(keys, labels, loc="outside upper center", ncols=across, frameon=False)
+
+
+def _saved(figure: Figure, file_format: str) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format=file_format, dpi=130)
+    return content.getvalue()
 
 
 def _inline(draw: Callable[[Axes], None], height: float, salt: str, left: float) -> str:

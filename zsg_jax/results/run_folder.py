@@ -4,12 +4,13 @@ Files of scores are named after all that decides their content, and the results 
 them, is written last. So whenever a run stops, the results on disk and their scores agree.
 """
 
+import copy
 import dataclasses
 import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,20 +19,23 @@ import msgspec
 from zsg_jax.errors import ZsgError
 from zsg_jax.records import Scored
 from zsg_jax.results.schema import FORMAT, RunResult
-from zsg_jax.storage import as_path, read_bytes, write_bytes
+from zsg_jax.storage import as_path, read_bytes, reading, write_bytes
 from zsg_jax.text.documents import read_json, read_json_lines
 
 if TYPE_CHECKING:
     import pandas
 
 RESULTS, CONFIG, REPORT, CACHE = "results.json", "config.gin", "report.html", "cache"
+# Stands for the devices of a run whose scores were imported.
+OTHER_TOOL = "another tool's"
 
 
 class Run(Mapping[str, Any]):
     """A `RunResult`, and the way to its scores. To users' programs it reads like `results.json`."""
 
-    def __init__(self, folder: Path, result: RunResult):
-        self.folder, self.result = folder, result
+    def __init__(self, folder: Path, result: RunResult, file_name: str = RESULTS):
+        self.folder, self.result, self.file_name = folder, result, file_name
+        self._name: str | None = None
         self._content = dataclasses.asdict(result)
 
     def __getitem__(self, key: str) -> Any:
@@ -49,7 +53,22 @@ class Run(Mapping[str, Any]):
 
     @property
     def label(self) -> str:
-        return self.result.model.name.rstrip("/").rpartition("/")[2].partition("@")[0]
+        of_model = self.result.model.name.rstrip("/").rpartition("/")[2].partition("@")[0]
+        return self._name or of_model
+
+    @property
+    def place(self) -> str:
+        """What a command takes for this run."""
+        return str(self.folder if self.file_name == RESULTS else self.folder / self.file_name)
+
+    @property
+    def is_imported(self) -> bool:
+        return self.result.provenance.devices == OTHER_TOOL
+
+    def named(self, name: str) -> "Run":
+        named = copy.copy(self)
+        named._name = name
+        return named
 
     def scores(self, dataset: str, template: str) -> Iterator[Scored]:
         """Each prompt of a template, with its scores and its prediction."""
@@ -60,6 +79,13 @@ class Run(Mapping[str, Any]):
             yield Scored.from_saved(line)
         if count != entry.n:
             raise ZsgError(f"{path} has {count} prompts, not {entry.n}. Run the evaluation again.")
+
+    def scores_at(self, dataset: str, template: str, positions: Collection[int]) -> list[Scored]:
+        """A few of what `scores` gave, by their places from 0. No other line is parsed."""
+        path = self.folder / self.result.datasets[dataset].templates[template].scores
+        with reading(path) as file:
+            lines = enumerate(line for line in file if line.strip())
+            return [Scored.from_saved(json.loads(line)) for at, line in lines if at in positions]
 
     def inputs(self) -> list[str]:
         """The files that it was made from. Release 0.1.0 recorded only each data set's source."""
@@ -102,7 +128,7 @@ def read_run(path: str | Path) -> Run:
     if isinstance(content, dict) and content.get("format", FORMAT) != FORMAT:
         raise ZsgError(f"{file} has format {content['format']}. Upgrade zsg-jax to read it.")
     try:
-        return Run(file.parent, msgspec.convert(content, RunResult))
+        return Run(file.parent, msgspec.convert(content, RunResult), file.name)
     except msgspec.ValidationError as error:
         raise ZsgError(f"{file} does not hold the results of a run ({error}).") from error
 
@@ -148,9 +174,9 @@ def save_run(run: Run, name: str) -> Path | None:
 
 def _keep(file: Path, stem: str) -> Path:
     content = read_bytes(file)
-    copy = file.parent / f"{stem}.earlier_{hashlib.sha256(content).hexdigest()[:8]}{file.suffix}"
-    write_bytes(copy, content)
-    return copy
+    kept = file.parent / f"{stem}.earlier_{hashlib.sha256(content).hexdigest()[:8]}{file.suffix}"
+    write_bytes(kept, content)
+    return kept
 
 
 def _score_files(result: RunResult) -> set[str]:

@@ -9,6 +9,8 @@ from jaxtyping import Float, Int
 
 RESAMPLES = 4000
 SEED = 0
+# A difference is significant if its adjusted p-value is lower.
+LEVEL = 0.05
 # Of the resampling weights that are in memory at once.
 CELLS = 4_000_000
 
