@@ -220,6 +220,21 @@ def test_scoring_and_generation_compile_on_a_mesh(model_type):
     assert fused == {model_type not in CAPPED}
 
 
+def test_steps_with_stems_are_fused_and_gather_nothing():
+    engine, _ = small_engine("llama")
+    model, mesh, shots = engine.model, engine.mesh, tuple(range(2, 502))
+    step = engine.schedule([Request((*shots, *[n] * 60), ((6,),)) for n in range(400)])[0]
+    stems, trees, in_stem = without_values((step.stems, step.trees, step.in_stem), mesh)
+    reading = causal.read_stems.lower(model, stems).compile()
+    caches = jax.tree.map(
+        lambda each, placed: jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=placed),
+        reading.out_info,
+        reading.output_shardings,
+    )
+    text = causal.forward_from_stems.lower(model, trees, caches, in_stem, mesh).compile().as_text()
+    assert FUSED in text and not collectives(text, "all-gather")
+
+
 @pytest.mark.parametrize("model_type", ["gpt2", "llama", "t5gemma"])
 def test_the_other_families_are_confirmed_on_a_mesh(model_type):
     exact, _ = confirming(small_engine(model_type)[0], FAMILIES[model_type])

@@ -12,6 +12,7 @@ import numpy as np
 import tiny
 import tiny_llamas
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
+from stem_prompts import against_alone
 
 import zsg_jax
 from zsg_jax.families import FAMILIES
@@ -56,6 +57,10 @@ def from_sharded_arrays(model, mesh):
     with mock.patch.object(type(arrays["shared.weight"]), "_value", property(lambda _: 1 / 0)):
         scorer = scorer.with_weights(arrays)
     return scorer.score_ids(*zip(*tiny.id_prompts(), strict=True))
+
+
+def with_stems(folder, mesh):
+    return against_alone(zsg_jax.load(folder, mesh=mesh, step_tokens=256))
 
 
 def llama_outputs(model, mesh):

@@ -51,14 +51,16 @@ def test_on_meshes(folders):
     """All in one process, as each takes seconds to start."""
     calls = [["llama_outputs", folders[kind], "data=2,model=2"] for kind in KINDS]
     calls += [["self_tested", folders[k], "data=2,model=2", "bfloat16"] for k in KINDS[-2:]]
+    calls += [["with_stems", folders["gemma2"], "data=2,model=2"]]
     calls += [["llama_8b_on_a_v5e_8", None]]
     # Compiling takes nearly all of the time.
     flags = {"JAX_NUM_CPU_DEVICES": "8", "XLA_FLAGS": "--xla_backend_optimization_level=0"}
     process = start("-m", "many_devices", json.dumps(calls, default=str), **flags)
-    *outputs, of_gemma, of_t5gemma, large = json.loads(finish(process).out)
+    *outputs, of_gemma, of_t5gemma, of_stems, large = json.loads(finish(process).out)
     for kind, found in zip(KINDS, outputs, strict=True):
         assert_close(found["scores"], EXPECTED[kind]["scores"])
         assert found["greedy"] == EXPECTED[kind]["greedy"]
+    assert of_stems["apart"] < 1e-4 and of_stems["same_greedy"]
     llama, mistral = (set(found["split"]) for found in outputs[:2])
     keys = "decoder.layers.blocks.0.self_attention.key.kernel"
     assert llama > mistral and {"embedding", "head", keys} <= llama - mistral

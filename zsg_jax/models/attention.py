@@ -1,4 +1,4 @@
-"""Attention, its masks and its cache, for every family.
+"""Attention and its masks, for every family.
 
 Axis letters: b rows, q queries, m keys, h heads, g key heads, k head size, d width.
 """
@@ -8,9 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
-from jax.typing import DTypeLike
 from jaxtyping import Bool, Float, Int
 
 from zsg_jax.models.arithmetic import Arithmetic
@@ -199,42 +197,3 @@ def _fused(arithmetic: Arithmetic, queries: Array, keys: Array, values: Array, m
         scale=1.0,
         implementation="cudnn" if arithmetic.attention == "cudnn" else "xla",
     ).astype(jnp.float32)
-
-
-@struct.dataclass
-class Cache:
-    """The keys and values of the tokens so far, for generation.
-
-    The layers' places follow one another on one axis. With an axis of layers, XLA on a CPU copies
-    the whole cache for each new token.
-    """
-
-    keys: Float[Array, "b h layers*m k"]
-    values: Float[Array, "b h layers*m k"]
-    # Where the next tokens go, and which layer is next to bring them.
-    position: Int[Array, ""]
-    layer: Int[Array, ""]
-    layers: int = struct.field(pytree_node=False)
-
-    @classmethod
-    def empty(cls, layers: int, shape: tuple[int, int, int, int], dtype: DTypeLike) -> "Cache":
-        rows, heads, places, head_size = shape
-        zeros = jnp.zeros((rows, heads, layers * places, head_size), dtype)
-        return cls(zeros, zeros, jnp.int32(0), jnp.int32(0), layers)
-
-    def extended(
-        self, keys: Float[Array, "b h q k"], values: Float[Array, "b h q k"]
-    ) -> tuple["Cache", Float[Array, "b h m k"], Float[Array, "b h m k"]]:
-        """Takes the next layer's new keys and values, and gives all of that layer's."""
-        places = self.keys.shape[2] // self.layers
-        start = self.layer * places
-        write = partial(
-            jax.lax.dynamic_update_slice_in_dim, start_index=start + self.position, axis=2
-        )
-        read = partial(jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=places, axis=2)
-        layer = (self.layer + 1) % self.layers
-        position = jnp.where(layer == 0, self.position + keys.shape[2], self.position)
-        cache = Cache(
-            write(self.keys, keys), write(self.values, values), position, layer, self.layers
-        )
-        return cache, read(cache.keys), read(cache.values)

@@ -15,7 +15,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Bool, Float, Int
 
 from zsg_jax.models.arithmetic import ACTIVATIONS, Computing
-from zsg_jax.models.attention import Cache, Mask, attend
+from zsg_jax.models.attention import Mask, attend
+from zsg_jax.models.cache import Cache
 from zsg_jax.models.config import Gpt2Config
 from zsg_jax.models.layers import Caches, Layers
 from zsg_jax.models.weights import CentresHead, declare

@@ -12,7 +12,7 @@ from flax import nnx
 from jax import Array
 from jax.typing import DTypeLike
 
-from zsg_jax.models.attention import Cache
+from zsg_jax.models.cache import Cache
 from zsg_jax.models.weights import named_weights
 
 Caches = tuple[Cache, ...]

@@ -21,7 +21,6 @@ from jaxtyping import Bool, Float, Int
 
 from zsg_jax.models.arithmetic import ACTIVATIONS, Computing
 from zsg_jax.models.attention import (
-    Cache,
     Mask,
     Memory,
     attend,
@@ -29,6 +28,7 @@ from zsg_jax.models.attention import (
     folding_pays,
     soft_capped,
 )
+from zsg_jax.models.cache import Cache
 from zsg_jax.models.config import LlamaConfig, Rotary
 from zsg_jax.models.layers import Caches, Layers
 from zsg_jax.models.weights import KnowsMesh, declare, sharding_of
@@ -277,11 +277,9 @@ class Llama(Computing):
         caches: Caches | None = None,
     ) -> tuple[Float[Array, "b q d"], Caches | None]:
         """The keys are the tokens themselves or, with caches, their places. `types` is GPT-2's."""
-        own = of_keys = positions
+        distances = positions[:, :, None] - positions[:, None, :]
         if caches is not None:
-            own = caches[0].position + jnp.arange(tokens.shape[1])[None]
-            of_keys = jnp.arange(visible.shape[2])[None]
-        distances = own[:, :, None] - of_keys[:, None, :]
+            distances = caches[0].distances(positions, visible.shape[2])
         return self.decoder(self.embedding[...][tokens], positions, visible, distances, caches)
 
     def logits(self, x: Float[Array, "b q d"]) -> Float[Array, "b q v"]:

@@ -18,7 +18,6 @@ from jaxtyping import Bool, Float, Int
 
 from zsg_jax.models.arithmetic import ACTIVATIONS, Computing
 from zsg_jax.models.attention import (
-    Cache,
     Mask,
     Memory,
     attend,
@@ -27,6 +26,7 @@ from zsg_jax.models.attention import (
     block_size,
     folding_pays,
 )
+from zsg_jax.models.cache import Cache
 from zsg_jax.models.config import T5Config
 from zsg_jax.models.layers import Caches, Layers
 from zsg_jax.models.weights import declare

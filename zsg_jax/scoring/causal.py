@@ -5,10 +5,12 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 from jaxtyping import Bool, Float, Int
 
+from zsg_jax.models.cache import StemCache
 from zsg_jax.models.gpt2 import Gpt2
 from zsg_jax.models.layers import Caches
 from zsg_jax.models.llama import Llama
@@ -23,7 +25,9 @@ from zsg_jax.scoring.on_device import (
     jit_step,
     replicated,
 )
-from zsg_jax.scoring.option_tree import Answer
+from zsg_jax.scoring.option_tree import Answer, shared_length
+from zsg_jax.scoring.packing import Batch, batches_by_length, padded_length
+from zsg_jax.scoring.stems import SHORTEST_STEM, groups_by_stem
 
 Decoder = Gpt2 | Llama
 
@@ -32,6 +36,28 @@ Decoder = Gpt2 | Llama
 def forward(model: Decoder, trees: Trees, mesh: Mesh) -> Float[Array, "rows slots width"]:
     tokens, positions, types, descendants = map(jnp.asarray, trees)
     return by_shard(model(tokens, positions, types, ancestors(descendants))[0], mesh)
+
+
+@jit_step
+def read_stems(model: Decoder, stems: Trees) -> Caches:
+    tokens, positions, types, descendants = map(jnp.asarray, stems)
+    _, caches = model(
+        tokens, positions, types, ancestors(descendants), model.empty_caches(*tokens.shape)
+    )
+    assert caches is not None
+    return tuple(
+        StemCache(each.keys, each.values, each.position, each.layer, each.layers) for each in caches
+    )
+
+
+@partial(jit_step, static_argnames="mesh")
+def forward_from_stems(
+    model: Decoder, trees: Trees, stems: Caches, in_stem: Int[Array, "rows slots"], mesh: Mesh
+) -> Float[Array, "rows slots width"]:
+    tokens, positions, types, descendants = map(jnp.asarray, trees)
+    sees_stem = jnp.arange(stems[0].places) < in_stem[:, :, None]
+    visible = jnp.concatenate([sees_stem, ancestors(descendants)], axis=2)
+    return by_shard(model(tokens, positions, types, visible, stems)[0], mesh)
 
 
 # Apart from `forward`, so that each number of readouts compiles only the head again.
@@ -52,7 +78,7 @@ def read_out(
     return replicated(jax.lax.fori_loop(0, parts, with_part, jnp.zeros(edge_tokens.shape)), mesh)
 
 
-@partial(jax.jit, static_argnames=("most", "end_id", "mesh"))
+@partial(jax.jit, static_argnames=("most", "end_id", "mesh", "shared"))
 def generate(
     model: Decoder,
     tokens: Int[Array, "rows length"],
@@ -62,8 +88,10 @@ def generate(
     most: int,
     end_id: int,
     mesh: Mesh,
+    shared: int = 0,
 ) -> Int[Array, "rows most"]:
-    """The padding comes first, so that all rows write the same place of the cache."""
+    """The padding comes first, so that all rows write the same place of the cache. The first
+    `shared` places hold only what all inputs begin with, which is read once on each shard."""
     rows, length = tokens.shape
     place = jnp.arange(length + most)
     is_real = jnp.pad(is_real, ((0, 0), (0, most)), constant_values=True)[:, None]
@@ -81,7 +109,22 @@ def generate(
         position = positions[:, -1:] + 1 + caches[0].position - length
         return run(previous[:, None], position, types[:, -1:], caches)
 
-    first = run(tokens, positions, types, model.empty_caches(rows, length + most))
+    def with_stem() -> Caches:
+        padding = length - is_real[:, 0, :length].sum(axis=1)
+        longest, shards = padding.argmin(), mesh.shape["data"]
+        stem_tokens, stem_positions, stem_types, is_stem = (
+            by_shard(jnp.tile(each[longest, :shared], (shards, 1)), mesh)
+            for each in (tokens, positions, types, is_real[:, 0])
+        )
+        visible = is_stem[:, None] & jnp.tri(shared, dtype=bool)
+        _, caches = model(
+            stem_tokens, stem_positions, stem_types, visible, model.empty_caches(shards, shared)
+        )
+        assert caches is not None
+        return tuple(cache.spread(padding - padding.min(), length + most) for cache in caches)
+
+    caches = with_stem() if shared else model.empty_caches(rows, length + most)
+    first = run(tokens[:, shared:], positions[:, shared:], types[:, shared:], caches)
     return replicated(greedy(next_logits, *first, is_real[:, 0, length - 1], most, end_id), mesh)
 
 
@@ -95,10 +138,30 @@ class CausalEngine(Engine[Decoder]):
         return list(schedule(requests, self.model.config, self.capacity))
 
     def launch(self, scheduled: Sequence[Step]) -> Iterator[tuple[list[Answer], jax.Array]]:
+        model, mesh = self.model, self.mesh
+        held: Trees | None = None
         for step in scheduled:
-            hidden = forward(self.model, on_devices(step.trees, self.mesh), self.mesh)
-            readouts = on_devices(step.readouts, self.mesh)
-            yield step.answers, read_out(self.model, hidden, readouts, self.mesh)
+            trees, readouts = on_devices((step.trees, step.readouts), mesh)
+            if step.stems is None:
+                hidden = forward(model, trees, mesh)
+            else:
+                if held is None or not np.array_equal(held, step.stems):
+                    held, stems = step.stems, read_stems(model, on_devices(step.stems, mesh))
+                hidden = forward_from_stems(
+                    model, trees, stems, on_devices(step.in_stem, mesh), mesh
+                )
+            yield step.answers, read_out(model, hidden, readouts, mesh)
+
+    def batches(self, requests: Sequence[Request], most: int) -> list[Batch]:
+        """Inputs with the same stem go together, as far as they fill batches."""
+        batches, others = [], []
+        for stem, group in groups_by_stem(requests):
+            own = batches_by_length(group, most, self.capacity) if stem else []
+            if len(own) > 1:
+                batches += own
+            else:
+                others += group
+        return batches + batches_by_length(others, most, self.capacity)
 
     def generate_batch(
         self, inputs: Sequence[Tokens], shape: tuple[int, int], most: int, end_id: int
@@ -107,4 +170,9 @@ class CausalEngine(Engine[Decoder]):
         positions, _ = padded_in_front([positions for positions, _ in placed], shape)
         types, _ = padded_in_front([types for _, types in placed], shape)
         batch = *padded_in_front(inputs, shape), positions, types
-        return generate(self.model, *on_devices(batch, self.mesh), most, end_id, self.mesh)
+        rows, length = shape
+        own = max(map(len, inputs)) - shared_length(min(inputs), max(inputs))
+        shared = length - padded_length(own)
+        if shared < SHORTEST_STEM or rows == self.capacity.shards:
+            shared = 0
+        return generate(self.model, *on_devices(batch, self.mesh), most, end_id, self.mesh, shared)

@@ -1,11 +1,12 @@
 """From requests to the steps of a decoder alone, on the host.
 
 A prompt is the trunk of its option tree. Prompts that begin alike, with a list of classes say,
-share that part of their trunk within a row.
+share that part of their trunk within a row. If it is long and they are many, it becomes a stem.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 from jaxtyping import Int
 
 from zsg_jax.models.config import CausalConfig
-from zsg_jax.records import Request
+from zsg_jax.records import Request, Tokens
 from zsg_jax.scoring.option_tree import (
     EDGES_PER_SLOT,
     MAX_TREE_SLOTS,
@@ -22,10 +23,19 @@ from zsg_jax.scoring.option_tree import (
     build_trees,
     shared_length,
 )
-from zsg_jax.scoring.packing import Capacity, Pool, dealt, doubled_to_hold, in_steps
+from zsg_jax.scoring.packing import (
+    WORTH_COMPILING,
+    Capacity,
+    Pool,
+    dealt,
+    doubled_row_for,
+    doubled_to_hold,
+    in_steps,
+    padded_length,
+    row_lengths,
+)
+from zsg_jax.scoring.stems import Group, groups_by_stem
 
-# Attention's cost grows with the row, and short rows pack badly.
-SHORTEST_ROW = 256
 FEWEST_READOUTS = 32
 # Sharing less is not worth the looser packing.
 WORTH_SHARING = 12
@@ -53,6 +63,9 @@ class Readouts(NamedTuple):
 class Step(NamedTuple):
     trees: Trees
     readouts: Readouts
+    # A row for each shard, if the step has stems, and how much of it each slot of the trees sees.
+    stems: Trees | None
+    in_stem: Int[np.ndarray, "rows slots"]
     answers: list[Answer]
 
 
@@ -61,7 +74,8 @@ class _Branch(NamedTuple):
 
     request: Request
     tree: OptionTree
-    # How much of the trunk the branch before has already laid.
+    # How much of the trunk is in the stem, and how much more the branch before has already laid.
+    in_stem: int
     shared: int
 
 
@@ -72,7 +86,7 @@ class _Cluster:
 
     @property
     def row_length(self) -> int:
-        return doubled_to_hold(self.slots, SHORTEST_ROW)
+        return doubled_row_for(self.slots)
 
     def has_room(self, slots: int, shared: int) -> bool:
         """For so many more, which share a beginning of this length with the last branch."""
@@ -80,36 +94,95 @@ class _Cluster:
         return self.slots + slots <= room
 
 
+class _Load(NamedTuple):
+    """What one shard does in a step."""
+
+    stem: Tokens
+    rows: list[list[_Branch]]
+
+
 def schedule(
-    requests: Iterable[Request], config: CausalConfig, capacity: Capacity
+    requests: Sequence[Request], config: CausalConfig, capacity: Capacity
 ) -> Iterator[Step]:
-    clusters = _clusters(sorted(requests))
+    *groups, (_, others) = groups_by_stem(requests)
+    by_shape: dict[tuple[int, int], list[_Load]] = defaultdict(list)
+    for group in groups:
+        length, loads = _loads(group, capacity)
+        # The last load may be nearly empty. A request with several trees may span two loads.
+        is_one_tree = all(len(build_trees(request.options)) == 1 for request in group.requests)
+        if is_one_tree and _saving(loads[-1:], length, capacity) < 0:
+            others += _requests_in([loads.pop()])
+        by_shape[_stem_places(len(group.stem), capacity), length] += loads
+    for (places, length), loads in by_shape.items():
+        # Each shard takes a stretch of them, and so seldom changes its stem.
+        steps = math.ceil(len(loads) / capacity.shards)
+        loads += [_Load((), [])] * (steps * capacity.shards - len(loads))
+        stems = sum(len(stem) for stem in {load.stem for load in loads})
+        if _saving(loads, length, capacity) - stems < WORTH_COMPILING:
+            others += _requests_in(loads)
+            continue
+        for number in range(steps):
+            yield _step_with_stems(loads[number::steps], places, length, config, capacity)
+    yield from _steps_without_stems(sorted(others), config, capacity)
+
+
+def _steps_without_stems(
+    ordered: Sequence[Request], config: CausalConfig, capacity: Capacity
+) -> Iterator[Step]:
+    clusters = _clusters(ordered)
     pool = Pool(clusters, lambda cluster: (cluster.slots,))
-    for length in sorted({cluster.row_length for cluster in clusters}, reverse=True):
+    row_for = row_lengths([cluster.slots for cluster in clusters], capacity)
+    for length in sorted(set(row_for.values()), reverse=True):
         height = capacity.input_rows(length)
-        packed = pool.rows(
-            (length,),
-            lambda slots: (doubled_to_hold(slots, SHORTEST_ROW),),
-            capacity.shards * height,
-        )
-        rows = [[branch for cluster in row for branch in cluster.branches] for row in packed]
-        for step_rows in in_steps(dealt(sorted(rows, key=_readout_count), capacity.shards), height):
+        packed = pool.rows((length,), lambda slots: (row_for[slots],), capacity.shards * height)
+        rows = sorted(map(_branches_of, packed), key=_readout_count)
+        for step_rows in in_steps(dealt(rows, capacity.shards), height):
             yield _step(step_rows, length, config, capacity)
 
 
-def _clusters(ordered: Iterable[Request]) -> list[_Cluster]:
+def _loads(group: Group, capacity: Capacity) -> tuple[int, list[_Load]]:
+    """And the length of their rows."""
+    clusters = _clusters(group.requests, group.stem)
+    length = max(cluster.row_length for cluster in clusters)
+    packed = Pool(clusters, lambda cluster: (cluster.slots,)).rows((length,))
+    rows, height = list(map(_branches_of, packed)), capacity.input_rows(length)
+    starts = range(0, len(rows), height)
+    return length, [_Load(group.stem, rows[first : first + height]) for first in starts]
+
+
+def _saving(loads: Sequence[_Load], length: int, capacity: Capacity) -> int:
+    """How many more slots the same work would take without stems."""
+    without = sum(cluster.slots for cluster in _clusters(sorted(_requests_in(loads))))
+    return without - len(loads) * capacity.input_rows(length) * length
+
+
+def _requests_in(loads: Iterable[_Load]) -> list[Request]:
+    branches = (branch for load in loads for row in load.rows for branch in row)
+    return list(dict.fromkeys(branch.request for branch in branches))
+
+
+def _branches_of(row: Iterable[_Cluster]) -> list[_Branch]:
+    return [branch for cluster in row for branch in cluster.branches]
+
+
+def _stem_places(length: int, capacity: Capacity) -> int:
+    return padded_length(length) if capacity.has_fine_rows else doubled_row_for(length)
+
+
+def _clusters(ordered: Iterable[Request], stem: Tokens = ()) -> list[_Cluster]:
     clusters: list[_Cluster] = []
-    previous: tuple[int, ...] = ()
+    previous: Tokens = ()
     for request in ordered:
         trunk = request.input[:-1]
+        in_stem = shared_length(stem, trunk)
         for tree in build_trees(request.options):
-            shared = shared_length(previous, trunk)
-            alone = len(trunk) + tree.slots
+            shared = shared_length(previous, trunk) - in_stem
+            alone = len(trunk) - in_stem + tree.slots
             if shared >= WORTH_SHARING and clusters[-1].has_room(alone - shared, shared):
-                clusters[-1].branches.append(_Branch(request, tree, shared))
+                clusters[-1].branches.append(_Branch(request, tree, in_stem, shared))
                 clusters[-1].slots += alone - shared
             else:
-                clusters.append(_Cluster([_Branch(request, tree, 0)], alone))
+                clusters.append(_Cluster([_Branch(request, tree, in_stem, 0)], alone))
             previous = trunk
     return clusters
 
@@ -132,6 +205,7 @@ def _step(
 ) -> Step:
     height = capacity.input_rows(length)
     trees = Trees(*np.zeros((4, capacity.shards * height, length), np.int32))
+    in_stems = np.zeros_like(trees.tokens)
     needed, used = [0] * capacity.shards, [0] * capacity.shards
     for row, branches in rows:
         needed[row // height] += _readout_count(branches)
@@ -142,14 +216,16 @@ def _step(
         shard, row_in_shard = divmod(row, height)
         slot = 0
         trunk_slots = np.arange(0)
-        for request, tree, shared in branches:
+        for request, tree, in_stem, shared in branches:
             positions, types = config.positions_and_types(request.input)
-            root = slot + len(request.input) - 1 - shared
+            laid = in_stem + shared
+            root = slot + len(request.input) - 1 - laid
             end = root + len(tree.tokens)
-            trees.tokens[row, slot:end] = (*request.input[shared:], *tree.tokens[1:])
-            trees.positions[row, slot:root] = positions[shared:-1]
+            trees.tokens[row, slot:end] = (*request.input[laid:], *tree.tokens[1:])
+            in_stems[row, slot:end] = in_stem
+            trees.positions[row, slot:root] = positions[laid:-1]
             trees.positions[row, root:end] = positions[-1] + tree.depths
-            trees.types[row, slot:root] = types[shared:-1]
+            trees.types[row, slot:root] = types[laid:-1]
             trees.types[row, root:end] = types[-1]
             trunk_slots = np.concatenate([trunk_slots[:shared], np.arange(slot, root)])
             trees.descendants[row, trunk_slots] = end - 1 - trunk_slots
@@ -164,4 +240,18 @@ def _step(
             readouts.edge_tokens[edges] = tree.edge_tokens
             answers.append(Answer(request, tree, shard, first_edge))
             slot, used[shard] = end, readout + tree.slots
-    return Step(trees, readouts, answers)
+    return Step(trees, readouts, None, in_stems, answers)
+
+
+def _step_with_stems(
+    loads: Sequence[_Load], places: int, length: int, config: CausalConfig, capacity: Capacity
+) -> Step:
+    (rows,) = in_steps([load.rows for load in loads], capacity.input_rows(length))
+    stems = Trees(*np.zeros((4, capacity.shards, places), np.int32))
+    for shard, (stem, _) in enumerate(loads):
+        at = shard, slice(len(stem))
+        stems.tokens[at] = stem
+        if stem:
+            stems.positions[at], stems.types[at] = config.positions_and_types(stem)
+        stems.descendants[at] = np.arange(len(stem))[::-1]
+    return _step(rows, length, config, capacity)._replace(stems=stems)

@@ -20,7 +20,7 @@ from zsg_jax.models.weights import Model, named_weights, sharding_of
 from zsg_jax.records import Request, Tokens
 from zsg_jax.scoring.on_device import NOT_FINITE
 from zsg_jax.scoring.option_tree import Answer
-from zsg_jax.scoring.packing import Capacity, batches_by_length
+from zsg_jax.scoring.packing import Batch, Capacity, batches_by_length
 
 Item = TypeVar("Item")
 # For each option, the log-probability of each of its tokens.
@@ -86,6 +86,10 @@ class Engine(abc.ABC, Generic[Model]):
     def launch(self, scheduled: Sequence[Any]) -> Iterator[tuple[list[Answer], jax.Array]]:
         """Starts each step without waiting for it. Its answers are in its output."""
 
+    def batches(self, requests: Sequence[Request], most: int) -> list[Batch]:
+        """For generating `most` tokens."""
+        return batches_by_length(requests, most, self.capacity)
+
     @abc.abstractmethod
     def generate_batch(
         self, inputs: Sequence[Tokens], shape: tuple[int, int], most: int, end_id: int
@@ -133,8 +137,8 @@ class Engine(abc.ABC, Generic[Model]):
     ) -> Iterator[list[int]]:
         """Each input's greedy continuation of at most `most` tokens, without the end token."""
 
-        def schedule(requests: list[Request]) -> list[Any]:
-            return batches_by_length(requests, most, self.capacity)
+        def schedule(requests: list[Request]) -> list[Batch]:
+            return self.batches(requests, most)
 
         def launch(batches: list[Any]) -> Iterator[tuple[list[Request], jax.Array]]:
             for batch, shape in batches:

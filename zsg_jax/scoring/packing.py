@@ -11,6 +11,8 @@ import numpy as np
 from zsg_jax.records import Request
 
 Item = TypeVar("Item")
+# Inputs to generate from, and the shape to pad them to.
+Batch = tuple[list[Request], tuple[int, int]]
 
 # Each new token reads all the weights, so a batch for generation holds several steps' input, unless
 # a step is already large.
@@ -150,14 +152,12 @@ def in_steps(rows_by_shard: Sequence[list[Item]], height: int) -> Iterator[list[
         ]
 
 
-def batches_by_length(
-    requests: Sequence[Request], most: int, capacity: Capacity
-) -> list[tuple[list[Request], tuple[int, int]]]:
-    """For generating `most` tokens, an input to a row: each batch, with the shape to pad it to."""
+def batches_by_length(requests: Sequence[Request], most: int, capacity: Capacity) -> list[Batch]:
+    """For generating `most` tokens, an input to a row."""
     waiting = sorted(requests, key=lambda request: len(request.input))
     batches = []
     while waiting:
-        length = _padded_length(len(waiting[-1].input))
+        length = padded_length(len(waiting[-1].input))
         fitting = max(1, capacity.batch_tokens // (length + most // 4))
         needed = doubled_to_hold(math.ceil(len(waiting) / capacity.shards), 1)
         rows = capacity.shards * min(MOST_ROWS_IN_A_BATCH, power_of_two_within(fitting), needed)
@@ -166,7 +166,7 @@ def batches_by_length(
     return batches
 
 
-def _padded_length(length: int) -> int:
+def padded_length(length: int) -> int:
     """32, 48, 64, 96, 128 and so on."""
     padded = doubled_to_hold(length, 32)
     return padded * 3 // 4 if padded > 32 and length <= padded * 3 // 4 else padded
