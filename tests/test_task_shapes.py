@@ -8,6 +8,7 @@ import pandas
 import pytest
 from conftest import SHARED, needs_shared, write_lines
 
+import zsg_jax
 from zsg_jax import ZsgError
 from zsg_jax.settings import TaskSettings
 from zsg_jax.tasks.dataset import read_examples
@@ -226,3 +227,115 @@ def test_what_is_right_belongs_to_the_datas_fingerprint():
         prompts_of(listed((["x", "y"], 1)), options="choices", keys=keys)
         found.add(read_examples(YamlTask(Path("t.yaml")), TaskSettings()).fingerprint)
     assert len(found) == 2
+
+
+PASSAGES = {
+    "The ferry leaves Oban at six.": {"When?": ["six", "at six", "six"], "From where?": ["Oban"]},
+    "Ida keeps bees.": {"What is kept?": ["bees"], "Who keeps cows?": []},
+}
+ASKED = [
+    ("The ferry leaves Oban at six. When?", ("six", "at six")),
+    ("The ferry leaves Oban at six. From where?", ("Oban",)),
+    ("Ida keeps bees. What is kept?", ("bees",)),
+    ("Ida keeps bees. Who keeps cows?", ("none",)),
+]
+
+
+def squad(form):
+    """As the hub has it, or in its authors' one nested object."""
+    flat, paragraphs = [], []
+    for context, questions in PASSAGES.items():
+        paragraphs.append({"context": context, "qas": []})
+        for question, texts in questions.items():
+            starts = [context.index(text) for text in texts]
+            answers = {"text": texts, "answer_start": starts}
+            flat.append({"context": context, "question": question, "answers": answers})
+            spans = [{"answer_start": context.index(text), "text": text} for text in texts]
+            paragraphs[-1]["qas"].append({"question": question, "answers": spans})
+    if form == "nested":
+        articles = [{"title": "Coast", "paragraphs": paragraphs}]
+        Path("r.json").write_text(json.dumps({"version": "2", "data": articles}))
+        return "r.json"
+    pandas.DataFrame(flat).to_parquet("r.parquet")
+    pandas.read_parquet("r.parquet").to_csv("r.csv", index=False)
+    return flat if form == "jsonl" else f"r.{form}"
+
+
+@pytest.mark.parametrize(
+    ("form", "keys"),
+    [
+        *((form, {}) for form in ("jsonl", "parquet", "csv")),
+        ("nested", {"rows": "paragraphs.qas"}),
+        ("nested", {"rows": "data.paragraphs.qas"}),
+    ],
+)
+def test_squads_layouts(form, keys):
+    body = "{{ context }} {{ question }}"
+    found = prompts_of(squad(form), body, answers="answers.text", no_answer="none", **keys)
+    assert [(prompt.input, prompt.references) for prompt in found] == ASKED
+
+
+@pytest.mark.parametrize(
+    ("form", "keys", "message"),
+    [
+        ("nested", {}, "no column 'question'.*`rows: paragraphs.qas`"),
+        ("nested", {"rows": "paragraphs.qas"}, "item 1, paragraphs 2, qas 2: .*`no_answer: "),
+        ("nested", {"rows": "paragraphs.context"}, "needs objects in 'context'"),
+        ("jsonl", {"answers": "answers"}, "line 1: .*`answers: answers.text`"),
+        ("csv", {"answers": "answers"}, "line 2: .*`answers: answers.text`"),
+        ("jsonl", {"label": "answers"}, "both `label` and `answers`"),
+        ("jsonl", {"keys": "texts"}, "nothing without `options`"),
+        ("jsonl", {"match": "loose"}, "must be squad or strict"),
+        ("jsonl", {"shots_from": "train"}, "the splits are validation, test"),
+        ("jsonl", {"templates": {"input": "{{ question }}", "options": ["a", "b"]}}, "free text"),
+    ],
+)
+def test_answers_that_cannot_be_found_are_refused(form, keys, message):
+    with pytest.raises(ZsgError, match=message):
+        prompts_of(squad(form), **{"answers": "answers.text"} | keys)
+
+
+@pytest.mark.parametrize(
+    ("answer", "other", "expected"),
+    [
+        (" Oban ", None, ("Oban",)),
+        (1984.0, 0, ("1984", "0")),
+        ("['Oban', 'the port']", ["", "Oban", "town"], ("Oban", "the port", "town")),
+        ("[0, 1]", '{"a": 1}', ("[0, 1]", '{"a": 1}')),
+    ],
+)
+def test_answers_from_several_columns(answer, other, expected):
+    rows = [{"question": "What?", "answer": answer, "other": other}]
+    (found,) = prompts_of(rows, answers=["answer", "other"], match="strict")
+    assert (found.references, found.match) == (expected, "strict")
+
+
+def test_a_target_that_is_no_answer_takes_their_place():
+    rows = [{"question": "When?", "answers": ["six", "at six"]}]
+    (same,) = prompts_of(rows, "{{ question }} ||| {{ answers[1] }}", answers="answers")
+    (other,) = prompts_of(rows, "Ask for {{ answers[0] }} ||| {{ question }}", answers="answers")
+    assert (same.references, other.references) == (("six", "at six"), ("When?",))
+
+
+def test_written_answers_are_graded_against_every_reference(t5_folder, t5_scorer):
+    questions = ["The ferry left.", "The cat sat."]
+    first, _ = (text.strip() for text in t5_scorer.generate(questions, 8))
+    rows = [
+        {"question": questions[0], "answers": ["a zebra", first.upper()]},
+        {"question": questions[1], "answers": ["a zebra"]},
+    ]
+    prompts_of(rows, answers="answers")
+    run = zsg_jax.evaluate(t5_folder, "t.yaml", input_eos=False, max_new_tokens=8, quiet=True)
+    assert [(each.earned, each.f1) for each in run.scores("t", "t")] == [(1, 1), (0, 0)]
+
+
+def test_shots_come_from_the_split_that_the_file_names(zsg):
+    for split in ("train", "dev", "test"):
+        write_lines(Path(f"{split}.jsonl"), [{"q": f"{split}?", "c": ["x", "y"], "label": "B"}])
+    Path("t.yaml").write_text(
+        "data: {train: train.jsonl, dev: dev.jsonl, test: test.jsonl}\nshots_from: dev\n"
+        "options: c\ntemplates: {t: {input: '{{ q }}', options: letters}}"
+    )
+    for flags, shot in (([], "dev"), (["--shots-split", "train"], "train")):
+        found = json.loads(zsg("prompts", "--tasks", "t.yaml", "--shots", 1, *flags).out)
+        assert found["input"] == f"{shot}? B\n\ntest?"

@@ -18,8 +18,9 @@ from zsg_jax.text.templates import Template
 CLASS_NUMBERS = ("class_number", "label")
 # What a template sees of a row's options, or of the classes' words, besides `answer_choices`.
 OPTION_NAMES = ("option_texts", "option_letters", "lettered_options")
-# A row's own options stand among its fields under a name that no template can spell.
-ROW_OPTIONS = "the options"
+# A row's own options, or its answers, stand among its fields under a name that no template can
+# spell.
+ROW_TEXTS = "the options or answers"
 # What a list of the options may have around each of them, such as quotation marks and "or".
 CHARACTERS_AROUND_AN_OPTION = 12
 
@@ -124,13 +125,19 @@ def _cell(value: Any) -> Any:
 
 class OwnTemplate:
     """`words` has the option that stands for each value of the label column. It is empty where
-    the rows have options of their own, or the templates name their targets."""
+    the rows have options of their own (`per_row`), the templates name their targets, or the answers
+    are free text, which `match` says how to grade."""
 
     def __init__(
-        self, template: Template, label_column: str, words: Mapping[str, str], per_row: bool
+        self,
+        template: Template,
+        label_column: str,
+        words: Mapping[str, str],
+        per_row: bool,
+        match: str | None,
     ):
         self.template, self.label_column, self.words = template, label_column, words
-        self.per_row = per_row
+        self.per_row, self.match = per_row, match
         self.name, self.original = template.name, template.original
         self.text, self.options_text = template.text, template.options_text
         self._in_single_braces = set(re.findall(r"(?<!\{)\{ ?(\w+) ?\}(?!\})", self.text))
@@ -160,19 +167,23 @@ class OwnTemplate:
 
     def render(self, row: Row, seed: int) -> Prompt | None:
         fields = dict(row.fields)
-        texts = fields.pop(ROW_OPTIONS, None) or list(self.words.values())
+        texts = fields.pop(ROW_TEXTS, None) or list(self.words.values())
         if self.has_label and self.template.fields.intersection(OPTION_NAMES):
             fields = _views_of(texts) | fields
         if slips := self._in_single_braces & fields.keys():
             raise ZsgError(f"{{{min(slips)}}} needs two braces on each side to print the column")
-        prompt = self.template.render(row._replace(fields=fields), seed)
+        row = row._replace(fields=fields)
+        if self.match:
+            prompt = self.template.render_free_text(row, seed, texts)
+            return prompt and prompt._replace(match=self.match, values=self._values(prompt, row))
+        prompt = self.template.render(row, seed)
         if prompt is None:
             return None
         if self.per_row and row.label is not None:
             prompt = self._with_right_option(prompt, texts, row.label)
         elif self.template.has_target and row.label is not None:
             self._check_target(prompt, row.label)
-        return prompt._replace(values=self._values(prompt, row, texts))
+        return prompt._replace(values=self._values(prompt, row, prompt.options, texts))
 
     def _with_right_option(self, prompt: Prompt, texts: Sequence[str], right: int) -> Prompt:
         if not self.template.has_target:
@@ -219,9 +230,9 @@ class OwnTemplate:
         )
 
     def _values(
-        self, prompt: Prompt, row: Row, option_texts: Sequence[str]
+        self, prompt: Prompt, row: Row, *spared: Sequence[str]
     ) -> tuple[tuple[int, int], ...]:
-        """Where the printed values stand in the input, apart from the options."""
+        """Where the printed values stand in the input, apart from these lists of options."""
         spans, position = [], 0
         cells = [cell.strip() for cell in row.fields.values() if isinstance(cell, str)]
         printed = map(str.strip, self.template.printed)
@@ -230,7 +241,7 @@ class OwnTemplate:
             if start < 0 or not value:
                 continue
             position = start + len(value)
-            if not _shows(value, prompt.options) and not _shows(value, option_texts):
+            if not any(_shows(value, options) for options in spared):
                 spans.append((start, position))
         return tuple(spans)
 
@@ -264,7 +275,7 @@ def refuse_unusable(templates: Sequence[OwnTemplate]) -> None:
             "Write a column as {{ name }}, and put a text that has a # in quotes"
         )
     for template in templates:
-        if not template.has_label and not template.template.has_target:
+        if not (template.has_label or template.match or template.template.has_target):
             raise ZsgError(
                 f"the template {template.name!r} has no `||| target`, so the task needs `classes` "
                 "or `options`, with a `label` that says which is right"

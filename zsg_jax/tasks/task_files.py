@@ -1,20 +1,23 @@
 """Tasks that users name by a file: YAML, ready prompts with `gold`, or a BIG-bench `task.json`."""
 
+import dataclasses
 import hashlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from zsg_jax.errors import ZsgError, first_repeated, located, refuse_unknown
+from zsg_jax.grading import MATCHES, SQUAD
 from zsg_jax.records import Fields, Row
 from zsg_jax.settings import TaskSettings, values
 from zsg_jax.storage import absolute, as_path, is_remote
 from zsg_jax.tasks import tfds_data
 from zsg_jax.tasks.bigbench import BigBenchTask
 from zsg_jax.tasks.dataset import Dataset, clean_name
+from zsg_jax.tasks.own_answers import answers_of
 from zsg_jax.tasks.own_options import RowOptions
 from zsg_jax.tasks.own_templates import (
-    ROW_OPTIONS,
+    ROW_TEXTS,
     Label,
     OwnTemplate,
     as_templates_see_it,
@@ -27,15 +30,14 @@ from zsg_jax.text.labels import Classes
 from zsg_jax.text.nested import columns_for, unpacked, value_at
 from zsg_jax.text.questions import QUESTIONS_FILE
 from zsg_jax.text.tables import TableRow, match_columns, read_table
-from zsg_jax.text.template_files import OPTION_TEXTS, parse_templates, read_templates
+from zsg_jax.text.template_files import OPTION_TEXTS, UsualOptions, parse_templates, read_templates
 from zsg_jax.text.templates import Template
 
-KEYS = (
-    *("name", "note", "data", "tfds", "header", "rows"),
-    *("label", "classes", "options", "keys", "templates"),
-)
-# A key, and one that it cannot stand beside.
-EXCLUSIVE = (("classes", "options"), ("tfds", "rows"))
+KEYS = """name note data tfds header rows shots_from label classes options keys answers no_answer
+match templates""".split()
+# Keys that cannot stand together, and keys that mean nothing without another.
+EXCLUSIVE = (("classes", "options", "answers"), ("label", "answers"), ("tfds", "rows"))
+NEEDS = {"keys": "options", "no_answer": "answers", "match": "answers"}
 
 
 def read_task_file(path: Path) -> Sequence[Dataset]:
@@ -53,35 +55,50 @@ def read_task_file(path: Path) -> Sequence[Dataset]:
     )
 
 
+def _check_keys(spec: dict[str, Any], path: Path) -> None:
+    refuse_unknown(spec, KEYS, f"{path}: unknown key")
+    if ("data" in spec) == ("tfds" in spec):
+        raise ZsgError(f"{path} must have either `data`, the path of a table, or `tfds`, a name.")
+    for keys in EXCLUSIVE:
+        if len(given := [key for key in keys if key in spec]) > 1:
+            raise ZsgError(f"{path} has both `{given[0]}` and `{given[1]}`. Keep one of them.")
+    for key, needed in NEEDS.items():
+        if key in spec and needed not in spec:
+            raise ZsgError(f"{path} has `{key}`, which means nothing without `{needed}`.")
+    if spec.get("match", SQUAD) not in MATCHES:
+        raise ZsgError(f"{path}: `match` must be {' or '.join(MATCHES)}.")
+
+
 class YamlTask(Dataset):
     def __init__(self, path: Path):
         self.path, spec = path, read_yaml(path)
         if not isinstance(spec, dict):
             raise ZsgError(f"{path} must hold the keys {', '.join(KEYS)}.")
         self.spec: dict[str, Any] = spec
-        refuse_unknown(spec, KEYS, f"{path}: unknown key")
-        if ("data" in spec) == ("tfds" in spec):
-            raise ZsgError(
-                f"{path} must have either `data`, the path of a table, or `tfds`, a name."
-            )
-        for one, other in EXCLUSIVE:
-            if one in spec and other in spec:
-                raise ZsgError(f"{path} has both `{one}` and `{other}`. Keep one of them.")
+        _check_keys(spec, path)
         self.name = clean_name(self._text("name", path.stem))
         self.note = self._text("note", "") or None
         self.label = self._text("label", "label")
         self.tfds_name = self._text("tfds", "")
         self.files = self._files()
         self.splits = dict.fromkeys(self.files or ("train", "validation", "test"))
+        self.shots_from = self._shots_from()
+        evaluated = [split for split in self.splits if split != self.shots_from] or [*self.splits]
+        self.usual_split = next(s for s in ("validation", "test", *evaluated) if s in evaluated)
         self.words = self._words_of_labels()
         with located(str(path)):
             self.classes = Classes(list(self.words)) if self.words else None
         self.options = RowOptions(self._paths("options"), self.label) if "options" in spec else None
         self.keys = self._text("keys", "")
-        if self.keys and not self.options:
-            raise ZsgError(f"{path}: `keys` needs `options`, the column that has each row's.")
+        self.answers, self.no_answer = self._listed("answers"), self._text("no_answer", "").strip()
+        self.match = self._text("match", SQUAD) if self.answers else None
+        self.is_free_text = bool(self.answers)
         self.header, self.rows_at = self._header(), self._text("rows", "")
         self.template_names = [t.name for t in self._templates() if t.original]
+
+    def settled(self, settings: TaskSettings) -> TaskSettings:
+        shots_split = settings.shots_split or self.shots_from
+        return super().settled(dataclasses.replace(settings, shots_split=shots_split))
 
     def source(self, settings: TaskSettings, *, download: bool = True) -> Path:
         if not self.tfds_name:
@@ -97,7 +114,8 @@ class YamlTask(Dataset):
     def templates(self, settings: TaskSettings, *, download: bool = True) -> Sequence[OwnTemplate]:
         per_row = self.options is not None
         templates = [
-            OwnTemplate(each, self.label, self.words, per_row) for each in self._templates()
+            OwnTemplate(each, self.label, self.words, per_row, self.match)
+            for each in self._templates()
         ]
         with located(str(self.path)):
             refuse_unusable(templates)
@@ -112,8 +130,12 @@ class YamlTask(Dataset):
             content, label, own = sorted(row.record.items()), None, {}
             if self.options:
                 question = self.options.question(row)
-                label, own = question.right_option(keys), {ROW_OPTIONS: question.texts}
-                content.append((ROW_OPTIONS, (question.texts, label)))
+                label, own = question.right_option(keys), {ROW_TEXTS: question.texts}
+                content.append((ROW_TEXTS, (question.texts, label)))
+            elif self.answers:
+                with located(row.place):
+                    own = {ROW_TEXTS: answers_of(row.fields, self.answers, self.no_answer)}
+                content.append((ROW_TEXTS, (own[ROW_TEXTS], self.match)))
             elif self.classes:
                 with located(row.place):
                     label = self.classes.number_of(value_at(row.fields, self.label))
@@ -129,9 +151,8 @@ class YamlTask(Dataset):
     @property
     def _named_paths(self) -> list[str]:
         """The columns and fields that the task file's own keys name."""
-        options = self._paths("options")
-        paths = [self._label_column, *([options] if isinstance(options, str) else options)]
-        return [path for path in paths if path]
+        label = [self._label_column] if self._label_column else []
+        return [*label, *self._listed("options"), *self.answers]
 
     def _opened(self, fields: Fields) -> Fields:
         """A cell that a path leads into is an object for the templates too."""
@@ -173,7 +194,9 @@ class YamlTask(Dataset):
 
     def _templates(self) -> list[Template]:
         entries = self.spec.get("templates")
-        options = OPTION_TEXTS if self.options else list(self.words.values())
+        options: UsualOptions = OPTION_TEXTS if self.options else list(self.words.values())
+        if self.answers:
+            options = None
         if entries and isinstance(entries, str):
             return read_templates(self.template_file or QUESTIONS_FILE, options)
         return parse_templates(entries, options, self.path)
@@ -213,6 +236,21 @@ class YamlTask(Dataset):
         if twice := first_repeated(map(column_key, names)):
             raise ZsgError(f"{self.path}: {twice!r} stands twice in `{key}`.")
         return value
+
+    def _listed(self, key: str) -> list[str]:
+        paths = self._paths(key) or []
+        return [paths] if isinstance(paths, str) else paths
+
+    def _shots_from(self) -> str | None:
+        if "shots_from" not in self.spec:
+            return None
+        if (split := values.split(self._text("shots_from", ""))) not in self.splits:
+            raise ZsgError(
+                f"{self.path}: `shots_from` is {split!r}, but the splits are "
+                f"{', '.join(self.splits)}. Name a table for each, as in "
+                "`data: {train: a.csv, test: b.csv}`."
+            )
+        return split
 
     def _header(self) -> bool | list[str]:
         if isinstance(self.spec.get("header"), list):

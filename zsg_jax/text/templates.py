@@ -14,7 +14,7 @@ from jinja2.filters import do_truncate
 
 from zsg_jax.errors import ZsgError, did_you_mean
 from zsg_jax.records import Fields, Prompt, Row
-from zsg_jax.text.prompts import check_texts
+from zsg_jax.text.prompts import check_input, check_texts
 from zsg_jax.text.questions import quoted_list
 from zsg_jax.text.sandbox import GLOBALS, Sandbox, not_a_list
 
@@ -30,7 +30,7 @@ class _Jinja(NamedTuple):
 
 class Template:
     """`body` is `input ||| target`, and `options` is `one ||| another`. Without a target, the
-    row's class is the right option."""
+    row's class is the right option. Without options, the model writes its answer."""
 
     def __init__(
         self, name: str, body: str, options: str, *, original: bool = True, is_p3: bool = False
@@ -56,16 +56,9 @@ class Template:
         label = row.fields.get("label") if row.label is None else row.label
         if label == -1:
             raise ZsgError("the row has no label (-1), so it cannot be graded")
-        self._row_key, self._order_key = f"{seed}/{row.number}", f"{seed}/{self.name}"
-        self._draws = self._answer_choices = None
-        options = self._fixed_options or self._parts(self._options.compiled, row.fields)
-        self._answer_choices, self.printed, self._shortened = list(options), [], False
-        fields = {"answer_choices": self._answer_choices} | row.fields
-        text, *targets = self._parts(self._body.compiled, fields)
+        text, options, targets = self._filled_in(row, seed)
         if not text:
             return None
-        if len(targets) != self.has_target:
-            raise ZsgError(f"it must print one ||| between input and target, not {len(targets)}")
         check_texts(text, options)
         if targets and targets[0] not in options:
             raise ZsgError(
@@ -75,6 +68,29 @@ class Template:
         if gold >= len(options):
             raise ZsgError(f"the label is class {gold + 1}, but there are {len(options)} options")
         return Prompt(text, options, row.number, gold, shortened=self._shortened or None)
+
+    def render_free_text(self, row: Row, seed: int, answers: Sequence[str]) -> Prompt | None:
+        """A target that is none of the row's answers shows that the template asks something else,
+        and so takes their place."""
+        text, _, targets = self._filled_in(row, seed)
+        if not text:
+            return None
+        if targets and targets[0] not in answers:
+            answers = [check_input(targets[0], "the target")]
+        prompt = Prompt.free_text(check_input(text), answers, row.number)
+        return prompt._replace(shortened=self._shortened or None)
+
+    def _filled_in(self, row: Row, seed: int) -> tuple[str, tuple[str, ...], list[str]]:
+        """The input, the options, and the target if there is one."""
+        self._row_key, self._order_key = f"{seed}/{row.number}", f"{seed}/{self.name}"
+        self._draws = self._answer_choices = None
+        options = self._fixed_options or self._parts(self._options.compiled, row.fields)
+        self._answer_choices, self.printed, self._shortened = list(options), [], False
+        fields = {"answer_choices": self._answer_choices} | row.fields
+        text, *targets = self._parts(self._body.compiled, fields)
+        if text and len(targets) != self.has_target:
+            raise ZsgError(f"it must print one ||| between input and target, not {len(targets)}")
+        return text, options, targets
 
     @functools.cached_property
     def _sandbox(self) -> Sandbox:
