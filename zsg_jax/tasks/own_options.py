@@ -111,7 +111,10 @@ class RowOptions(NamedTuple):
             # Rows with fewer options than others leave their last cells empty.
             values = trimmed(values)
             if not 2 <= len(values) <= MAX_OPTIONS:
-                raise ZsgError(f"there must be 2 to {MAX_OPTIONS:,} options, not {len(values):,}")
+                raise ZsgError(
+                    f"a row needs 2 to {MAX_OPTIONS:,} options, not {len(values):,}. If this one "
+                    "is a title or a total, remove it"
+                )
             texts = tuple(self._text(value, at) for at, value in enumerate(values))
             label = value_at(row.fields, self.label_path)
             if is_blank(label):
