@@ -103,6 +103,7 @@ def test_files_that_a_script_saves(lines, file):
         ({"prediction": True}, "line 2: `prediction` is True; it must be"),
         ({"output": "bad"}, "line 2: it has both"),
         ({"option_tokens": [0, 1]}, "line 2: .* at least one token"),
+        ({"shots_kept": 1}, "line 2: `shots_kept` is 1, but the prompt has 0 shots"),
         ({"cut": "yes"}, "line 2: `cut` is"),
         ({"log_likelihoods": None, "prediction": 0}, "`prediction` for row 1 of .* in one way"),
     ],
@@ -142,6 +143,22 @@ def test_free_text_is_graded(zsg):
     result = imported([line | {"output": text} for line, text in outputs], "qa.jsonl")["datasets"]
     assert (result["qa"]["median"], result["qa"]["f1"]) == pytest.approx((1 / 3, (1 + 2 / 3) / 3))
     assert result["qa"]["cautions"]["invalid"] == "invalid outputs: 1 empty"
+
+
+def test_shots_are_checked_and_those_kept_are_counted(zsg, task_file):
+    flags = ["--shots", 2, "--shots-split", "validation", "--templates", "plain"]
+    zsg("prompts", "--tasks", task_file, *flags, "--out", "p.jsonl")
+    lines = [line | {"prediction": 0} for line in read_lines("p.jsonl")]
+    with pytest.raises(ZsgError, match="`input` is not that of row 0"):
+        imported(lines, templates="plain")
+
+    def kept():
+        run = imported(lines, templates="plain", shots=2, shots_split="validation")
+        return run["datasets"]["reviews"]["templates"]["plain"]["shots_kept"]
+
+    assert kept() == []
+    lines[0]["shots_kept"] = 1
+    assert kept() == [0, 1, 5]
 
 
 def test_a_known_models_training_is_said_and_earlier_results_are_kept(zsg, own_data):

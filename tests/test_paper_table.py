@@ -143,6 +143,15 @@ def test_a_part_beside_its_whole_does_not_count_twice(table):
     assert rows["a"][-1] == "80.0" and r"without exam\_stem" in below
 
 
+def test_subjects_stand_side_by_side_and_in_the_details(zsg):
+    for name, count in (("a", 70), ("b", 90)):
+        scores = [choice(n, n < count, subject=f"s{n // 50}", category="all") for n in range(100)]
+        make_run(name, {"exam": scores})
+    shown = zsg("report", "a", "b", "--table", "details", "--out", "t.md").out
+    assert re.search(r"all \(category\) +70.0 +90.0 +100\n  s0 .*\n  s1 +40.0 +80.0 +50\n", shown)
+    assert "| s1 | 40.0 | 80.0 | 50 |" in Path("t.md").read_text()
+
+
 def test_a_caution_stands_once_on_what_it_holds_for(table):
     shots = {"x": {"shots": 2}}
     make_run("a", {"x": 70, "y": 52}, data=shots)

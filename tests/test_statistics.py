@@ -109,6 +109,16 @@ def test_one_templates_interval_is_the_binomials():
     )
 
 
+def test_subtasks_of_a_row_or_two_still_give_an_interval():
+    """50 of one row, half of them right, and 25 of two rows that are all right."""
+    subtasks = np.array([*range(50), *range(50, 75), *range(50, 75)])
+    outcomes = Outcomes(np.array([[1.0, 0.0] * 25 + [1.0] * 50]), subtasks)
+    half = 1.96 * math.sqrt(0.25 / 50) * 50 / 75
+    assert statistics.interval(statistics.resampled_accuracies(outcomes)[:, 0]) == pytest.approx(
+        (2 / 3 - half, 2 / 3 + half), abs=0.015
+    )
+
+
 def test_holm():
     assert statistics.holm([0.04, 0.01, 0.03, 0.5]) == pytest.approx([0.09, 0.04, 0.09, 0.5])
 

@@ -28,6 +28,10 @@ LABELS_SHOWN = 15
 
 
 def show_runs(runs: Sequence[Run], *, sweeps: bool = True) -> None:
+    # These first, so that MMLU's 57 subjects do not push the medians off the screen.
+    for name in tables.dataset_names(runs):
+        if len(rows := tables.parts_side_by_side(runs, name)) > 1:
+            say("\n".join(_aligned(rows, naming=1)) + "\n")
     if tables.dataset_names(runs):
         _show_details(tables.details(runs))
     for run in runs:

@@ -4,7 +4,6 @@ The prompts are made again from the tasks. So each line is checked against its p
 missing unnoticed, and the run has the fingerprints by which it is compared with ours.
 """
 
-import dataclasses
 import datetime
 import hashlib
 from collections import Counter
@@ -56,6 +55,9 @@ def import_scores(
         tasks = [task for task in scores if task.dataset == name]
         if any(scores[task] for task in tasks):
             saved = {t.template: _saved(t, scores[t], skipped[t], folder) for t in tasks}
+            if not lines.tells_shots_kept:
+                for template, _ in saved.values():
+                    template.shots_kept = []
             datasets[name] = _summarised(name, data, saved, model)
     files = [each.scores for dataset in datasets.values() for each in dataset.templates.values()]
     prompts = sum(map(len, scores.values()))
@@ -145,8 +147,7 @@ def _saved(
     before.scores = f"scores/{task.name[:150]}.{digest.hexdigest()[:16]}.jsonl"
     with writing(folder / before.scores) as file:
         file.writelines(json_line({"task": task.name} | scored.saved()) for scored in scores)
-    # How many shots the tool kept is not known.
-    result = dataclasses.replace(tally.result(before), shots_kept=[])
+    result = tally.result(before)
     if not has_tokens:
         result.accuracy_per_token = result.shortest_option_wins = None
     return result, tally

@@ -46,7 +46,9 @@ def overview(table: PaperTable, file_format: str) -> bytes:
     """Every data set in one figure, for a paper."""
     count = len(table.datasets)
     with matplotlib.rc_context(STYLE):
-        height = 1.2 + count * (0.2 + 0.2 * len(runs_of(table.entries)))
+        strips = count * (1 + len(runs_of(table.entries)))
+        # Strips get thinner to keep to a page, as far as their dots allow.
+        height = 1.2 + max(min(0.2 * strips, 7.8), 0.08 * strips)
         figure = Figure(figsize=(WIDTH, height), layout="constrained")
         axes = figure.subplots()
         for place, column in enumerate(table.datasets):

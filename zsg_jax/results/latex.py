@@ -50,7 +50,7 @@ ESCAPES = str.maketrans(
     }
 )
 OPENING = r"""% Needs \usepackage{booktabs,graphicx}. \input it in a table or a table*.
-\begingroup\centering\small\setlength{\tabcolsep}{3.5pt}"""
+\par\smallskip\begingroup\centering\small\setlength{\tabcolsep}{3.5pt}"""
 # Only ever smaller, and only where graphicx is loaded.
 FITTED = r"""\ifdim\wd0>\linewidth\ifdefined\resizebox
   \sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi
@@ -97,8 +97,7 @@ def _tabular(blocks: Sequence[Block], layout: Layout) -> Iterator[str]:
 
 
 def _whole(cell: Shown) -> str:
-    indent = r"\quad " if cell.text.startswith("  ") else ""
-    return indent + _text(cell) + _beside(cell)
+    return _text(cell) + _beside(cell)
 
 
 def _text(cell: Shown) -> str:

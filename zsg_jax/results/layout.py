@@ -1,12 +1,11 @@
 """A table as a reader sees it, with its marks, legend and footnotes, in no format yet."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from zsg_jax.errors import counted
 from zsg_jax.results import tables
-from zsg_jax.results.entries import Entry
+from zsg_jax.results.entries import Entry, runs_of
 from zsg_jax.results.footnotes import Caution, Footnotes
 from zsg_jax.results.paper_table import METRICS, Cell, Column, PaperTable
 from zsg_jax.results.run_folder import Run
@@ -61,15 +60,15 @@ def models_layout(table: PaperTable, *, turned: bool = False) -> Layout:
         legend.append(f"For every figure: {'; '.join(map(notes.text, of_table))}.")
     titles, labels = _names(table.entries, turned)
     rows = [[*map(Shown, titles), *header]]
-    for (*first, last), marks, figures in zip(labels, names, body, strict=True):
-        rows.append([*map(Shown, first), Shown(last, marks), *figures])
+    for (name, *step), marks, figures in zip(labels, names, body, strict=True):
+        rows.append([Shown(name, marks), *map(Shown, step), *figures])
     if turned:
         rows = [list(column) for column in zip(*rows, strict=True)]
     return Layout(rows, len(titles), legend, notes.by_letter(), turned and bool(table.average))
 
 
 def details_layout(runs: Sequence[Run]) -> Layout:
-    """Each median with its interval and baselines, and its subtasks."""
+    """Each median with its interval and baselines."""
     details = tables.details(runs)
     cautions = [[Caution(*each) for each in row.items()] for row in details.cautions]
     notes = Footnotes(caution for row in cautions for caution in row)
@@ -80,6 +79,14 @@ def details_layout(runs: Sequence[Run]) -> Layout:
     legend = [METRICS["median"].legend]
     legend += [f"{run.label}, {line}." for run in runs for line in tables.suite_lines(run)]
     return Layout(rows, details.naming, legend, notes.by_letter())
+
+
+def parts_layouts(runs: Sequence[Run]) -> Iterator[Layout]:
+    """One for each data set that has categories or subtasks."""
+    for name in tables.dataset_names(runs):
+        if len(rows := tables.parts_side_by_side(runs, name)) > 1:
+            legend = [f"Accuracy in percent on each part of {name}."]
+            yield Layout([list(map(Shown, row)) for row in rows], 1, legend, {})
 
 
 def in_blocks(layout: Layout, columns: int) -> list[list[list[Shown]]]:
@@ -131,7 +138,10 @@ def _legend(table: PaperTable) -> Iterator[str]:
     cells = [cell for column in table.columns for cell in column.cells]
     present = [cell for cell in cells if cell]
     yield METRICS[table.metric].legend
-    yield from _about_datasets(table)
+    datasets = [each for run in runs_of(table.entries) for each in run.result.datasets.items()]
+    free_text = dict.fromkeys(name for name, dataset in datasets if dataset.f1 is not None)
+    if free_text and table.metric in ("median", "mean"):
+        yield f"Exact match of generated answers: {', '.join(free_text)}."
     if seeds := _seed_counts(table.entries):
         yield f"±: the mean and standard deviation over training seeds ({seeds})."
     if table.average:
@@ -153,24 +163,6 @@ def _legend(table: PaperTable) -> Iterator[str]:
         yield "In parentheses: measured otherwise, and so neither ranked, tested nor averaged."
     if any(None in column.cells for column in table.datasets):
         yield f"{NO_FIGURE}: no figure."
-
-
-def _about_datasets(table: PaperTable) -> Iterator[str]:
-    free_text, by_split = [], defaultdict(list)
-    for column in table.datasets:
-        if column.alike():
-            result = table.entries[min(column.alike())].runs[0].result
-            dataset = result.datasets[column.name]
-            if dataset.f1 is not None and table.metric != "f1":
-                free_text.append(column.name)
-            if dataset.official_rows:  # A file of the user's own may have no splits.
-                by_split[dataset.split or result.settings.split].append(column.name)
-    if free_text:
-        yield f"Exact match of generated answers: {', '.join(free_text)}."
-    splits = sorted(by_split, key=lambda split: -len(by_split[split]))
-    if splits:
-        others = "".join(f"; {split} for {', '.join(by_split[split])}" for split in splits[1:])
-        yield f"Split: {splits[0]}{others}."
 
 
 def _seed_counts(entries: Sequence[Entry]) -> str:

@@ -92,7 +92,7 @@ class Verdict(NamedTuple):
 
 
 class HardRow(NamedTuple):
-    # Its most confident mistake.
+    # Under the best template that gets it wrong. A constant one's mistake would say nothing.
     example: Scored
     template: Template
     verdicts: list[Verdict]
@@ -198,5 +198,5 @@ def _hard_row(row: int, runs: Sequence[Run], lines: dict[Template, dict[int, Sco
         answers = Counter(answer_of(wrong[template]) for template in wrong if template.run is run)
         asked = sum(row in template.tally.rows for template in lines if template.run is run)
         verdicts.append(Verdict(run, answers.total(), asked, answers.most_common()))
-    surest = max(wrong, key=lambda template: margin(wrong[template]))
-    return HardRow(wrong[surest], surest, verdicts)
+    best = max(wrong, key=lambda each: (not each.constant, each.result.accuracy))
+    return HardRow(wrong[best], best, verdicts)

@@ -22,7 +22,7 @@ from zsg_jax.text.tables import read_table
 KEY = ("task", "row")
 ANSWERS = ("log_likelihoods", "prediction", "output")
 REPEATED = ("dataset", "template", "input", "options", "references", "gold")
-OPTIONAL = (*ANSWERS, "option_tokens", "cut", *REPEATED)
+OPTIONAL = (*ANSWERS, "option_tokens", "cut", "shots_kept", *REPEATED)
 SAME_FLAGS = (
     "Give the same --tasks, --templates, --split, --limit, --shots and --seed as to `zsg prompts`."
 )
@@ -36,6 +36,7 @@ class Line(NamedTuple):
     output: str | None
     option_tokens: list[int] | None
     cut: Cut | None
+    shots_kept: int | None
     # A fingerprint of each field that it repeats, so that no prompt's text stays in memory.
     repeated: dict[str, str]
 
@@ -48,6 +49,7 @@ class OtherScores:
         self.name = os.fspath(source) if is_file else "The table of scores"
         # Lines that say what another has said, as the padding of a tool on several devices does.
         self.doubled = 0
+        self.tells_shots_kept = False
         self._lines: dict[tuple[str, int], Line] = {}
         self._asked: dict[str, int] = {}
         self._missing: list[tuple[str, int]] = []
@@ -73,6 +75,12 @@ class OtherScores:
                         f"`{name}` is not that of row {prompt.row} of {task}, which has "
                         f"{ours.get(name)!r:.200}. {SAME_FLAGS}"
                     )
+            if line.shots_kept is not None:
+                if not 0 <= line.shots_kept <= len(prompt.shots or ()):
+                    shots = counted(len(prompt.shots or ()), "shot")
+                    raise ZsgError(f"`shots_kept` is {line.shots_kept}, but the prompt has {shots}")
+                self.tells_shots_kept = True
+                prompt = prompt.with_first_shots(line.shots_kept) if prompt.shots else prompt
             return _scored(line, prompt)
 
     def refuse_mismatch(self) -> None:
@@ -144,8 +152,9 @@ def _line(place: str, fields: Fields) -> Line:
         parts = given["cut"] if isinstance(given["cut"], dict) else {}
         listed = {"cut": [parts.get(name) for name in Cut._fields]}
         cut = _converted(listed, "cut", Cut, f"null, or an object with {', '.join(Cut._fields)}")
+    kept = _converted(given, "shots_kept", int, "a whole number")
     repeated = {name: _digest(name, given[name]) for name in REPEATED if name in given}
-    return Line(place, scores, given.get("prediction"), output, tokens, cut, repeated)
+    return Line(place, scores, given.get("prediction"), output, tokens, cut, kept, repeated)
 
 
 def _converted(fields: Fields, name: str, kind: Any, expected: str) -> Any:

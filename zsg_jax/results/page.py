@@ -36,7 +36,9 @@ def as_page(latest: PaperTable, sweeps: PaperTable | None, layout: Layout | None
         canaries.update(*(each.canaries for its in found.templates.values() for each in its))
         return found
 
+    has_shots = any(each.shots for run in runs for each in run.result.datasets.values())
     return environment.from_string(PAGE.read_text("utf-8")).render(
+        title="Results" if has_shots else "Zero-shot results",
         latest=latest,
         sweeps=sweeps,
         layout=layout,

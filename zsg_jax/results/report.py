@@ -10,7 +10,7 @@ from zsg_jax.outputs import check_output
 from zsg_jax.results import figures
 from zsg_jax.results.entries import Entry, Given, by_step, entries_of, runs_of
 from zsg_jax.results.latex import as_latex
-from zsg_jax.results.layout import Layout, details_layout, models_layout
+from zsg_jax.results.layout import Layout, details_layout, models_layout, parts_layouts
 from zsg_jax.results.page import as_page
 from zsg_jax.results.paper_table import PaperTable, paper_table
 from zsg_jax.results.run_folder import Run
@@ -92,7 +92,10 @@ class Report:
         if ending == ".csv":
             return self._csv().encode()
         write = as_latex if ending == ".tex" else as_markdown
-        return write(self.layout, self.choices.columns).encode()
+        layouts = [self.layout]
+        if self.choices.table == "details":
+            layouts += parts_layouts(self._detailed_runs())
+        return "\n".join(write(layout, self.choices.columns) for layout in layouts).encode()
 
     @functools.cached_property
     def _sweeps(self) -> PaperTable:

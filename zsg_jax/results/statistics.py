@@ -11,6 +11,9 @@ RESAMPLES = 4000
 SEED = 0
 # A difference is significant if its adjusted p-value is lower.
 LEVEL = 0.05
+# A subtask with fewer is resampled together with the others of its size. Alone, it would show too
+# little of the noise, and with one row none.
+FEW_ROWS = 10
 # Of the resampling weights that are in memory at once.
 CELLS = 4_000_000
 
@@ -27,11 +30,15 @@ def resampled_accuracies(
 ) -> Float[np.ndarray, "resamples templates"]:
     """Each resample draws examples once for all templates, since a hard one is hard under all."""
     draws = np.random.default_rng(SEED)
-    by_subtask = [
-        _resampled(outcomes.earned[:, outcomes.subtasks == subtask], resamples, draws)
-        for subtask in np.unique(outcomes.subtasks)
+    subtasks, sizes = np.unique(outcomes.subtasks, return_counts=True)
+    groups = [subtasks[sizes == size] for size in np.unique(sizes[sizes < FEW_ROWS])]
+    groups += list(subtasks[sizes >= FEW_ROWS, None])
+    by_group = [
+        _resampled(outcomes.earned[:, np.isin(outcomes.subtasks, group)], resamples, draws)
+        for group in groups
     ]
-    return np.ma.stack(by_subtask).mean(axis=0).filled(np.nan)
+    weights = list(map(len, groups))
+    return np.ma.average(np.ma.stack(by_group), axis=0, weights=weights).filled(np.nan)
 
 
 def medians(

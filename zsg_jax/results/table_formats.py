@@ -83,10 +83,9 @@ def _as_csv(rows: Iterable[Iterable[object]]) -> str:
 
 def _in_markdown(cell: Shown) -> str:
     text = f"**{_escaped(cell.text)}**" if cell.is_bold else _escaped(cell.text)
-    indent = "&emsp;" if cell.text.startswith("  ") else ""
     deviation = cell.deviation and f" ± {cell.deviation}"
     marks = f"<sup>{','.join(cell.marks)}</sup>" if cell.marks else ""
-    return f"{indent}{text}{deviation}{cell.arrow}{marks}"
+    return f"{text}{deviation}{cell.arrow}{marks}"
 
 
 def _escaped(text: str) -> str:

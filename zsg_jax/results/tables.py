@@ -1,11 +1,12 @@
 """Figures and runs' names as text, and the table of medians with their details."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from zsg_jax.errors import counted
 from zsg_jax.results.run_folder import Run
-from zsg_jax.results.schema import DatasetResult
+from zsg_jax.results.schema import DatasetResult, SubtaskResult
 from zsg_jax.storage import absolute, as_path
 
 Rows = list[list[str]]
@@ -22,11 +23,11 @@ FIGURES = (
     "Templates",
     "Rows",
 )
-OPTIONAL = ("F1", "Calibrated", "Chance", "Shots")
+OPTIONAL = ("F1", "Calibrated", "Shots")
 
 
 class Details(NamedTuple):
-    """A header, then a row for each data set and run, with subtasks under their mean."""
+    """A header, then a row for each data set and run."""
 
     rows: Rows
     # One for each row.
@@ -78,13 +79,10 @@ def details(runs: Sequence[Run]) -> Details:
     """A column that applies to no row is left out, and so is that of a single run's name."""
     rows, cautions = [["Data set", "Run", *FIGURES]], [dict[str, str]()]
     for name in dataset_names(runs):
-        its = {run.label: run.result.datasets[name] for run in runs if name in run.result.datasets}
-        for label, dataset in its.items():
-            rows.append([name, label, *_figures(dataset)])
-            cautions.append(dataset.cautions)
-        for row in _part_rows(its):
-            rows.append(row)
-            cautions.append({})
+        for run in runs:
+            if dataset := run.result.datasets.get(name):
+                rows.append([name, run.label, *_figures(dataset)])
+                cautions.append(dataset.cautions)
     columns = [
         column for column in zip(*rows, strict=True) if column[0] not in OPTIONAL or any(column[1:])
     ]
@@ -106,15 +104,23 @@ def _figures(dataset: DatasetResult) -> list[str]:
     ]
 
 
-def _part_rows(datasets: Mapping[str, DatasetResult]) -> Iterator[list[str]]:
-    """Categories, then subtasks. The runs' figures for each stand together."""
-    parts = {
-        label: {f"{name} (category)": part for name, part in dataset.categories.items()}
-        | dataset.subtasks
-        for label, dataset in datasets.items()
-    }
-    between = ["" for _ in FIGURES[1:-1]]
-    for name in dict.fromkeys(name for its in parts.values() for name in its):
-        for label, its in parts.items():
-            if part := its.get(name):
-                yield [f"  {name}", label, percent(part.accuracy), *between, str(part.n)]
+def parts_side_by_side(runs: Sequence[Run], name: str) -> Rows:
+    """A header, and a row for each part of a data set, with a column for each run."""
+    labels = [run.label for run in runs] if len(runs) > 1 else ["Accuracy"]
+    rows = [[name, *labels, "Rows"]]
+    for part, found in _parts(runs, name).items():
+        sizes = "/".join(dict.fromkeys(str(each.n) for each in found.values()))
+        figures = (percent(found[r.label].accuracy) if r.label in found else "" for r in runs)
+        rows.append([f"  {part}", *figures, sizes])
+    return rows
+
+
+def _parts(runs: Sequence[Run], name: str) -> dict[str, dict[str, SubtaskResult]]:
+    """A data set's categories, then its subtasks, each by the labels of the runs that have it."""
+    found: dict[str, dict[str, SubtaskResult]] = defaultdict(dict)
+    for run in runs:
+        if dataset := run.result.datasets.get(name):
+            categories = {f"{part} (category)": each for part, each in dataset.categories.items()}
+            for part, result in (categories | dataset.subtasks).items():
+                found[part][run.label] = result
+    return found
