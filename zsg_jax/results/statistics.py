@@ -38,7 +38,7 @@ def resampled_accuracies(
         for group in groups
     ]
     weights = list(map(len, groups))
-    return np.ma.average(np.ma.stack(by_group), axis=0, weights=weights).filled(np.nan)
+    return np.ma.filled(np.ma.average(np.ma.stack(by_group), axis=0, weights=weights), np.nan)
 
 
 def medians(
