@@ -4,20 +4,34 @@ Reads the job from standard input, and prints the seconds that it took, loading 
 it found. All but lm-eval get our token ids, so that only the arithmetic is compared.
 """
 
+import itertools
 import json
 import os
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
 Job = dict[str, Any]
 Work = Callable[[Sequence[Any], int], Any]
+# Prompts that begin with so many of the same tokens have the same shots.
+SHARED_BEGINNING = 64
+
+
+def has_single_tokens(prompt: Any) -> bool:
+    return all(len(option) == 1 for option in prompt["option_ids"])
+
+
+def shared_beginning(rows: Sequence[list[str]]) -> list[str]:
+    columns = zip(*rows, strict=False)
+    return [column[0] for column in itertools.takewhile(lambda at: len(set(at)) == 1, columns)]
 
 
 def load(job: Job) -> Any:
@@ -65,28 +79,83 @@ def pytorch(job: Job) -> Work:
     return lambda prompts, size: pytorch_scores(model, prompts, size)
 
 
-def ctranslate2(job: Job) -> Work:
-    import ctranslate2
+class CTranslate2:
+    """Its cores work together on one batch, or each on a batch of its own."""
 
-    folder = Path(tempfile.gettempdir()) / "zsg-benchmarks" / job["model"].replace("/", "--")
-    if not (folder / "model.bin").exists():
-        ctranslate2.converters.TransformersConverter(job["model"]).convert(str(folder), force=True)
-    pieces = transformers.AutoTokenizer.from_pretrained(job["model"]).convert_ids_to_tokens
-    is_t5 = "t5" in job["model"]
-    kind = ctranslate2.Translator if is_t5 else ctranslate2.Generator
-    model = kind(str(folder), compute_type=job["dtype"], intra_threads=os.cpu_count())
+    def __init__(self, job: Job):
+        import ctranslate2
 
-    def work(prompts: Sequence[Any], size: int) -> list[float]:
+        name = job["model"]
+        folder = Path(tempfile.gettempdir()) / "zsg-benchmarks" / name.replace("/", "--")
+        if not (folder / "model.bin").exists():
+            ctranslate2.converters.TransformersConverter(name).convert(str(folder), force=True)
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        self.pieces, self.is_t5 = self.tokenizer.convert_ids_to_tokens, "t5" in name
+        kind = ctranslate2.Translator if self.is_t5 else ctranslate2.Generator
+        workers = job["workers"]
+        threads = {"inter_threads": workers, "intra_threads": (os.cpu_count() or 1) // workers}
+        self.model = kind(str(folder), compute_type=job["dtype"], **threads)
+
+    def scores(self, prompts: Sequence[Any], size: int) -> list[float]:
+        """Options of one token are read off one pass. Others need a row each."""
+        lettered = [prompt for prompt in prompts if has_single_tokens(prompt)]
+        firsts = iter(self._generated(lettered, size, 1, return_logits_vocab=True))
+        others = iter(self._row_scores([p for p in prompts if not has_single_tokens(p)], size))
+        scores = []
+        for prompt in prompts:
+            if has_single_tokens(prompt):
+                logits = torch.as_tensor(np.array(next(firsts).logits[0][0])).flatten()
+                scores += logits.log_softmax(0)[[o[0] for o in prompt["option_ids"]]].tolist()
+            else:
+                scores += [next(others) for _ in prompt["option_ids"]]
+        return scores
+
+    def outputs(self, prompts: Sequence[Any], size: int, most: int) -> list[list[int]]:
+        results = self._generated(prompts, size, most)
+        if self.is_t5:
+            return [self.tokenizer.convert_tokens_to_ids(each.hypotheses[0]) for each in results]
+        return [each.sequences_ids[0] for each in results]
+
+    def _row_scores(self, prompts: Sequence[Any], size: int) -> list[float]:
         rows = [(p["ids"], option) for p in prompts for option in p["option_ids"]]
         # It sorts the rows by length itself, and adds the end token to a target.
-        if is_t5:
-            texts = [pieces(i) for i, _ in rows], [pieces(o[:-1]) for _, o in rows]
+        if self.is_t5:
+            texts = [[self.pieces(i) for i, _ in rows], [self.pieces(o[:-1]) for _, o in rows]]
         else:
-            texts = ([pieces(i + o) for i, o in rows],)  # type: ignore[assignment]
-        results = model.score_batch(*texts, max_batch_size=size, max_input_length=0)
+            texts = [[self.pieces(i + o) for i, o in rows]]
+        results = self.model.score_batch(*texts, max_batch_size=size, max_input_length=0)
         return [sum(r.log_probs[-len(o) :]) for r, (_, o) in zip(results, rows, strict=True)]
 
-    return work
+    def _generated(self, prompts: Sequence[Any], size: int, most: int, **more: bool) -> list[Any]:
+        inputs = [self.pieces(prompt["ids"]) for prompt in prompts]
+        if self.is_t5:
+            limits = {"max_input_length": 0, "min_decoding_length": 0, "max_decoding_length": most}
+            translate = partial(self.model.translate_batch, beam_size=1, max_batch_size=size)
+            return list(translate(inputs, **limits, **more))
+        # A decoder keeps the state after shots that neighbours share. It reads at once only as much
+        # as all inputs of a batch have, so each goes alone.
+        started = []
+        for _, group in itertools.groupby(inputs, lambda pieces: pieces[:SHARED_BEGINNING]):
+            alike = list(group)
+            shared = shared_beginning([each[:-1] for each in alike]) if alike[1:] else []
+            started += self.model.generate_batch(
+                [each[len(shared) :] for each in alike],
+                static_prompt=shared or None,
+                include_prompt_in_result=False,
+                max_length=most,
+                max_batch_size=size if most > 1 else 1,
+                asynchronous=True,
+                **more,
+            )
+        return [each.result() for each in started]
+
+
+def ctranslate2(job: Job) -> Work:
+    return CTranslate2(job).scores
+
+
+def ctranslate2_generation(job: Job) -> Work:
+    return partial(CTranslate2(job).outputs, most=job["new_tokens"])
 
 
 def lm_eval(job: Job) -> Work:
@@ -162,16 +231,20 @@ def timed(work: Work, prompts: Sequence[Any], size: int) -> tuple[float, Any]:
 
 def main() -> None:
     job = json.load(sys.stdin)
-    peers = {peer.__name__: peer for peer in (pytorch, ctranslate2, lm_eval, generation, training)}
-    work = peers[job["peer"]](job)
-    prompts = job["prompts"]
-    sizes = job["batch_sizes"]
+    peers = pytorch, ctranslate2, ctranslate2_generation, lm_eval, generation, training
+    make = {peer.__name__: peer for peer in peers}[job["peer"]]
+    works = {workers: make(job | {"workers": workers}) for workers in job["worker_counts"]}
+    prompts, sizes = job["prompts"], job["batch_sizes"]
     if job["warm_up"]:
-        work(prompts[:2], sizes[0])
+        for work in works.values():
+            work(prompts[:2], sizes[0])
     trial = prompts[:: max(1, len(prompts) // job["trial_prompts"])]
-    size = min(sizes, key=lambda size: timed(work, trial, size)[0]) if len(sizes) > 1 else sizes[0]
-    seconds, found = timed(work, prompts, size)
-    print(json.dumps({"seconds": seconds, "batch_size": size, "found": found}))
+    ways = list(itertools.product(works, sizes))
+    if len(ways) > 1:
+        ways.sort(key=lambda way: timed(works[way[0]], trial, way[1])[0])
+    workers, size = ways[0]
+    seconds, found = timed(works[workers], prompts, size)
+    print(json.dumps({"seconds": seconds, "batch_size": size, "workers": workers, "found": found}))
 
 
 if __name__ == "__main__":

@@ -2,12 +2,15 @@
 
     python benchmarks/side_by_side.py --peers PEERS/bin/python [CASE ...]
 
-Loading and compiling are left out on both sides. Run nothing else meanwhile.
+zsg is called as a Python program calls it. Loading and compiling are left out on both sides. Run
+nothing else meanwhile.
 """
 
 import argparse
 import contextlib
 import json
+import math
+import os
 import statistics
 import subprocess
 import tempfile
@@ -23,12 +26,12 @@ import workloads
 from workloads import Prompts
 
 import zsg_jax
-from zsg_jax.cli.main import tune_allocation
 from zsg_jax.loading.finding import find_models
 from zsg_jax.models.arithmetic import Arithmetic
 from zsg_jax.observer import Observer
 from zsg_jax.pipeline.scorer import Scorer
 from zsg_jax.records import Prompt, Request
+from zsg_jax.scoring.engine import in_windows
 from zsg_jax.settings import ModelSettings, TrainSettings
 from zsg_jax.settings.configuration import Configuration
 from zsg_jax.training.trainer import Trainer
@@ -44,18 +47,27 @@ class Peer(NamedTuple):
     batch_sizes: tuple[int, ...]
     # A slow peer runs once, on every so many prompts, and zsg is timed on those too.
     every: int = 1
+    # How many batches it may work on at a time. Here too the fastest is used.
+    worker_counts: tuple[int, ...] = (1,)
 
 
-CTRANSLATE2 = Peer("ctranslate2", "float32", (8, 32))
+CTRANSLATE2 = Peer("ctranslate2", "float32", (8, 32), worker_counts=(1, os.cpu_count() or 1))
 LM_EVAL = Peer("lm_eval", "float32", (4, 16))
 # As T0's own evaluation script does it: a row for each option, and 8 prompts to a batch.
 PYTORCH = Peer("pytorch", "float32", (8,))
+GENERATORS = (
+    CTRANSLATE2._replace(name="ctranslate2_generation", batch_sizes=(4, 16)),
+    Peer("generation", "float32", (4, 32)),
+)
+# A smaller job would be confirmed in large part, by its sample alone.
+FEWEST_FOR_BFLOAT16 = 200
 
 
 def ask_peer(python: str, peer: Peer, model: str, prompts: Prompts, **more: Any) -> dict[str, Any]:
     job: dict[str, Any] = {"peer": peer.name, "model": model, "dtype": peer.dtype}
     job |= {
         "batch_sizes": peer.batch_sizes,
+        "worker_counts": peer.worker_counts,
         "prompts": prompts,
         "warm_up": True,
         "trial_prompts": max(4, len(prompts) // 16),
@@ -92,67 +104,70 @@ def with_ids(prompts: Prompts, requests: Sequence[Request]) -> Prompts:
     ]
 
 
-def compile_shapes(scorer: Scorer, requests: Sequence[Request]) -> None:
-    """Runs one step of each shape."""
+def requests_of(scorer: Scorer, prompts: Prompts) -> list[Request]:
+    made = (Prompt(p["input"], tuple(p.get("options", ()))) for p in prompts)
+    return [
+        scorer.format.request(prompt._replace(no_end_token=line.get("no_end_token")))
+        for prompt, line in zip(made, prompts, strict=True)
+    ]
+
+
+def loaded(model: str, dtype: str = "float32") -> Scorer:
+    longest = 1000 if model == GPT2 else 2048
+    return zsg_jax.load(model, dtype=dtype, max_input_tokens=longest)
+
+
+def time_ours(scorer: Scorer, prompts: Prompts) -> tuple[float, list[list[float]]]:
+    """From texts to scores. What has to be compiled is compiled before."""
+
+    def work() -> list[list[float]]:
+        return scorer.score_ids(*zip(*requests_of(scorer, prompts), strict=True))
+
+    if scorer.exact:
+        work()  # Which prompts are confirmed, and so in which shapes, only a run can tell.
+        return timed(work)
     engine = scorer.engine
-    steps = {
-        str(jax.tree.map(np.shape, step[:-1])): step
-        for step in engine.schedule(list(set(requests)))
-    }
-    jax.block_until_ready([output for _, output in engine.launch(list(steps.values()))])
+    windows = in_windows(requests_of(scorer, prompts), engine.window_tokens)
+    steps = (step for window in windows for step in engine.schedule(list(dict.fromkeys(window))))
+    by_shape = {str(jax.tree.map(np.shape, step[:-1])): step for step in steps}
+    jax.block_until_ready([output for _, output in engine.launch(list(by_shape.values()))])
+    return timed(work)
 
 
-def ranking(
-    python: str,
-    model: str,
-    prompts: Prompts,
-    peers: Sequence[Peer],
-    dtype: str = "float32",
-    rounds: int = 1,
-) -> list[list[float]]:
-    scorer = zsg_jax.load(model, dtype=dtype, input_eos=False)
-    requests = [scorer.format.request(Prompt(p["input"], tuple(p["options"]))) for p in prompts]
-    prompts, limit = with_ids(prompts, requests), product_limit(dtype)
-    ours: dict[int, list[float]] = {}
-    scores: dict[int, list[list[float]]] = {}
-
-    def run_ours(every: int) -> None:
-        compile_shapes(scorer, requests[::every])
-        texts = [p["input"] for p in prompts[::every]], [p["options"] for p in prompts[::every]]
-        seconds, scores[every] = timed(lambda: scorer.score(*texts))
-        ours.setdefault(every, []).append(seconds)
-
-    run_ours(1)
+def ranking(python: str, model: str, prompts: Prompts, peers: Sequence[Peer]) -> None:
+    scorer = loaded(model)
+    requests = requests_of(scorer, prompts)
+    seconds, scores = time_ours(scorer, prompts)
+    source, limit = find_models(ModelSettings(model))[-1], product_limit("float32")
+    flops = sum(source.family.request_flops(source.config, request) for request in requests)
+    tokens = statistics.mean(len(request.input) for request in requests)
+    say(
+        f"zsg, {len(prompts)} prompts of {tokens:.0f} tokens: {seconds:.1f} s, "
+        f"{flops / seconds / limit:.0%} of {limit / 1e9:.0f} GFLOP/s"
+    )
+    rounded = math.inf
+    if len(prompts) >= FEWEST_FOR_BFLOAT16:
+        rounded, confirmed = time_ours(loaded(model, "bfloat16"), prompts)
+        apart = agreement(scores, np.concatenate(confirmed).tolist(), is_exact=False)
+        say(f"zsg in confirmed bfloat16: {rounded:.1f} s; {apart}")
     for peer in peers:
-        runs = []
-        for turn in range(rounds if peer.name == "ctranslate2" else 1):
-            if turn or peer.every not in ours:
-                run_ours(peer.every)
-            runs.append(ask_peer(python, peer, model, prompts[:: peer.every]))
-            peer = peer._replace(batch_sizes=(runs[-1]["batch_size"],))
-        theirs = statistics.median(run["seconds"] for run in runs)
-        own = statistics.median(ours[peer.every])
-        print(
-            f"  {peer.name} {peer.dtype}, batch {peer.batch_sizes[0]}, {len(scores[peer.every])} "
-            f"prompts: {theirs:.1f} s against {own:.1f} s, {theirs / own:.1f} times; "
-            + agreement(
-                scores[peer.every],
-                runs[-1]["found"],
-                is_exact=dtype == peer.dtype == "float32" and peer.name != "lm_eval",
-            ),
-            flush=True,
-        )
-    seconds = statistics.median(ours[1])
-    source = find_models(ModelSettings(model))[-1]
-    rate = (
-        sum(source.family.request_flops(source.config, request) for request in requests) / seconds
-    )
-    print(
-        f"  zsg {dtype}, {len(prompts)} prompts: {seconds:.1f} s, {rate / 1e9:.0f} GFLOP/s, "
-        f"{rate / limit:.0%} of {limit / 1e9:.0f}",
-        flush=True,
-    )
-    return scores[1]
+        own = seconds if peer.every == 1 else time_ours(scorer, prompts[:: peer.every])[0]
+        run = ask_peer(python, peer, model, with_ids(prompts, requests)[:: peer.every])
+        ratios = f"{run['seconds'] / own:.2f} times float32"
+        if peer.every == 1 and rounded < math.inf:
+            ratios += f", {run['seconds'] / rounded:.2f} times bfloat16"
+        is_exact = peer.dtype == "float32" and peer.name != "lm_eval"
+        apart = agreement(scores[:: peer.every], run["found"], is_exact=is_exact)
+        say(f"{described(peer, run)}, {ratios}; {apart}")
+
+
+def say(line: str) -> None:
+    print(f"  {line}", flush=True)
+
+
+def described(peer: Peer, run: dict[str, Any]) -> str:
+    way = f"batch {run['batch_size']}, workers {run['workers']}"
+    return f"{peer.name} ({peer.dtype}, {way}): {run['seconds']:.1f} s"
 
 
 def agreement(ours: list[list[float]], theirs: Sequence[float], *, is_exact: bool) -> str:
@@ -164,41 +179,17 @@ def agreement(ours: list[list[float]], theirs: Sequence[float], *, is_exact: boo
     return f"{changed} predictions differ, scores by at most {apart:.1e}{verdict}"
 
 
-def small(python: str) -> None:
-    prompts = workloads.mix()
-    exact = ranking(
-        python, SMALL, prompts, [CTRANSLATE2, LM_EVAL._replace(every=4), PYTORCH], rounds=3
-    )
-    peers = [CTRANSLATE2._replace(dtype="int8"), LM_EVAL._replace(dtype="bfloat16", every=4)]
-    rounded = ranking(python, SMALL, prompts, peers, "bfloat16", rounds=3)
-    print(
-        "  bfloat16 against float32:",
-        agreement(exact, np.concatenate(rounded).tolist(), is_exact=False),
-    )
-
-
-def generation(python: str) -> None:
-    for model, prompts in ((SMALL, workloads.mix()[::8]), (GPT2, workloads.short()[:64])):
-        scorer = zsg_jax.load(model)
-        requests = [scorer.format.request(Prompt(p["input"], ())) for p in prompts]
-        work = partial(scorer.generate, [p["input"] for p in prompts], 32)
-        ours = scorer.generate_ids([request.input for request in requests], 32)
-        seconds, _ = timed(work)
-        peer = ask_peer(
-            python,
-            Peer("generation", "float32", (16, 64)),
-            model,
-            with_ids(prompts, requests),
-            new_tokens=32,
-            trial_prompts=64,
-        )
-        same = sum(a == b for a, b in zip(ours, peer["found"], strict=True))
-        print(
-            f"  {model}, transformers at batch {peer['batch_size']}: {peer['seconds']:.1f} s "
-            f"against {seconds:.1f} s, "
-            f"{peer['seconds'] / seconds:.1f} times; {same} of {len(ours)} outputs are the same",
-            flush=True,
-        )
+def generation(python: str, model: str, prompts: Prompts, most: int) -> None:
+    scorer = loaded(model)
+    requests = requests_of(scorer, [{"input": prompt["input"]} for prompt in prompts])
+    ours = scorer.generate_ids([request.input for request in requests], most)
+    seconds, _ = timed(partial(scorer.generate, [prompt["input"] for prompt in prompts], most))
+    say(f"zsg, {len(prompts)} prompts: {seconds:.1f} s")
+    for peer in GENERATORS:
+        job = with_ids(prompts, requests)
+        run = ask_peer(python, peer, model, job, new_tokens=most, trial_prompts=32)
+        same = sum(a == b for a, b in zip(ours, run["found"], strict=True))
+        say(f"{described(peer, run)}, {run['seconds'] / seconds:.2f} times; {same} are the same")
 
 
 def training(python: str, steps: int = 9, skipped: int = 3) -> None:
@@ -243,34 +234,35 @@ class StepClock(Observer):
         yield lambda _: self.times.append(time.perf_counter())
 
 
-def case(model: str, prompts: Callable[[], Prompts], *peers: Peer) -> Callable[[str], object]:
+Case = Callable[[str], None]
+
+
+def ranked(model: str, prompts: Callable[[], Prompts], *peers: Peer) -> Case:
     return lambda python: ranking(python, model, prompts(), peers)
 
 
+def generated(model: str, prompts: Callable[[], Prompts], most: int) -> Case:
+    return lambda python: generation(python, model, prompts(), most)
+
+
+ONE_BY_ONE = CTRANSLATE2._replace(batch_sizes=(1, 4))
 CASES = {
-    "small": small,
-    "base": case(BASE, lambda: workloads.mix()[::4], CTRANSLATE2, LM_EVAL, PYTORCH),
-    "large": case(LARGE, lambda: workloads.mix()[::20], CTRANSLATE2),
-    "short": case(SMALL, workloads.short, CTRANSLATE2),
-    "long": case(SMALL, workloads.long, CTRANSLATE2._replace(batch_sizes=(1, 4))),
-    "long_options": case(SMALL, workloads.long_options, CTRANSLATE2),
-    "many_options": case(SMALL, workloads.many_options, CTRANSLATE2),
-    "gpt2": case(
-        GPT2,
-        lambda: workloads.mix()[::12],
-        CTRANSLATE2._replace(batch_sizes=(1, 8)),
-        LM_EVAL._replace(batch_sizes=(1, 8)),
-    ),
-    "gpt2_dbpedia": case(
-        GPT2, partial(workloads.many_options, 24), PYTORCH._replace(batch_sizes=(1,))
-    ),
-    "smollm2": case(
-        SMOLLM2,
-        lambda: workloads.mix()[::12],
-        CTRANSLATE2._replace(batch_sizes=(1, 8)),
-        LM_EVAL._replace(batch_sizes=(1, 8)),
-    ),
-    "generation": generation,
+    "small": ranked(SMALL, workloads.mix, CTRANSLATE2),
+    "small_others": ranked(SMALL, lambda: workloads.mix()[::8], LM_EVAL, PYTORCH),
+    "base": ranked(BASE, lambda: workloads.mix()[::8], CTRANSLATE2),
+    "large": ranked(LARGE, lambda: workloads.mix()[::20], CTRANSLATE2),
+    "few_shot": ranked(SMALL, workloads.few_shot, ONE_BY_ONE),
+    "short": ranked(SMALL, workloads.short, CTRANSLATE2),
+    "long": ranked(SMALL, workloads.long_documents, ONE_BY_ONE),
+    "long_options": ranked(SMALL, workloads.long_options, CTRANSLATE2),
+    "many_options": ranked(SMALL, workloads.many_options, CTRANSLATE2),
+    "gpt2": ranked(GPT2, lambda: workloads.mix()[::12], ONE_BY_ONE),
+    "gpt2_dbpedia": ranked(GPT2, partial(workloads.many_options, 12), ONE_BY_ONE),
+    "smollm2": ranked(SMOLLM2, lambda: workloads.mix()[::12], ONE_BY_ONE),
+    "smollm2_few_shot": ranked(SMOLLM2, workloads.shared_shots, ONE_BY_ONE),
+    "generation": generated(SMALL, lambda: workloads.mix()[::8], 32),
+    "gpt2_generation": generated(GPT2, lambda: workloads.short()[:64], 32),
+    "bbh": generated(SMALL, partial(workloads.of_task, "bbh", 108), 16),
     "training": training,
 }
 
@@ -280,7 +272,6 @@ def main() -> None:
     parser.add_argument("--peers", required=True, help="the Python of the peers' environment")
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of: {', '.join(CASES)}")
     arguments = parser.parse_args()
-    tune_allocation()  # As the zsg command does.
     for name in arguments.cases or CASES:
         print(name, flush=True)
         CASES[name](arguments.peers)

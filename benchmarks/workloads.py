@@ -2,7 +2,8 @@
 
 import csv
 import json
-import random
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -27,21 +28,11 @@ def short() -> Prompts:
     return [{"input": row["sentence"], "options": [row["option1"], row["option2"]]} for row in rows]
 
 
-def long() -> Prompts:
-    """ANLI's passages strung together, and cut at 1024 tokens."""
-    passages = [row["context"] for row in lines("data/anli_v1.0/R2/test.jsonl")]
-    draws = random.Random(0)
-    return [
-        {"input": " ".join(draws.sample(passages, 20)), "options": ["Yes", "Maybe", "No"]}
-        for _ in range(12)
-    ]
-
-
 def long_options() -> Prompts:
     """A title, and four openings of some 60 tokens."""
     rows = lines("data/titles/wikinews.jsonl")
     openings = [" ".join(row["text"].split()[:40]) for row in rows]
-    return [{"input": rows[n]["title"], "options": openings[n : n + 4]} for n in range(0, 160, 4)]
+    return [{"input": rows[n]["title"], "options": openings[n : n + 4]} for n in range(288)]
 
 
 def many_options(count: int = 40) -> Prompts:
@@ -76,19 +67,30 @@ def other() -> Prompts:
     return [{"input": text, "options": options} for text, options in pairs]
 
 
-def few_shot(every: int = 68) -> Prompts:
-    """MMLU's questions of every subject after their five shots, with a letter for each option."""
+def of_task(task: str, limit: int) -> Prompts:
+    """A sample of a built-in set, as `zsg prompts` writes it."""
+    flags = "--tasks", task, "--limit", str(limit), "--data-dir", str(SHARED / "data")
+    written = subprocess.check_output([sys.executable, "-m", "zsg_jax", "prompts", *flags])
+    return list(map(json.loads, written.splitlines()))
 
-    def questions(split: str, subject: str) -> list[tuple[str, str]]:
-        path = SHARED / f"data/mmlu/{split}/{subject}_{split}.csv"
-        with path.open(encoding="utf-8", newline="") as file:
-            rows = list(csv.reader(file))
-        layout = "{}\nA. {}\nB. {}\nC. {}\nD. {}\nAnswer:"
-        return [(layout.format(*row[:5]), row[5]) for row in rows]
 
-    texts = []
-    for path in sorted((SHARED / "data/mmlu/dev").iterdir()):
-        subject = path.name.removesuffix("_dev.csv")
-        shots = "".join(f"{text} {letter}\n\n" for text, letter in questions("dev", subject))
-        texts += [shots + text for text, _ in questions("test", subject)]
-    return [{"input": text, "options": list("ABCD")} for text in texts[::every]]
+def few_shot() -> Prompts:
+    """MMLU's questions after their five shots, with a letter for each option."""
+    return of_task("mmlu", 200)
+
+
+def shared_shots() -> Prompts:
+    """Those of three subjects, so that many have the same shots, as in a whole run."""
+    subjects = "astronomy", "marketing", "sociology"
+    found = [prompt for prompt in of_task("mmlu", 14_042) if prompt["subject"] in subjects]
+    return found[::4]
+
+
+def long_documents() -> Prompts:
+    """News articles strung together to some 2,000 tokens, and a question about them."""
+    articles = [row["text"] for row in lines("data/titles/wikinews.jsonl")]
+    texts = (" ".join(" ".join(articles[first:]).split()[:1200]) for first in range(0, 120, 10))
+    return [
+        {"input": f"{text}\nIs any of this about sport?", "options": ["Yes", "No"]}
+        for text in texts
+    ]
