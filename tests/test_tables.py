@@ -241,6 +241,24 @@ def test_a_letter_that_depends_on_the_code_page_is_refused(tmp_path, name, encod
 
 
 @pytest.mark.parametrize(
+    ("encoding", "text", "is_read"),
+    [
+        ("cp1252", "Le colis est arrivé très tard, à la fête même, et ça déçoit", True),
+        ("cp1252", "El niño pidió más información, pero todavía no llegó", True),
+        ("cp1250", "Paczka wciąż nie dotarła, więc proszę o zwrot pieniędzy", False),
+        ("cp1254", "Kargo hâlâ ulaşmadı, paramı geri almak için ne yapmalıyım", False),
+    ],
+)
+def test_much_text_shows_whether_a_file_is_western(tmp_path, encoding, text, is_read):
+    (tmp_path / "a.csv").write_bytes(("text,label\n" + f'"{text}",x\n' * 30).encode(encoding))
+    if is_read:
+        assert fields(tmp_path / "a.csv") == [{"text": text, "label": "x"}] * 30
+    else:
+        with pytest.raises(ZsgError, match="the file is not UTF-8"):
+            fields(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
     ("encoding", "text"),
     [
         ("cp1252", "café"),
