@@ -74,12 +74,14 @@ def test_a_run_from_check_to_explain(t5_folder, t5_scorer, zsg, tmp_path):
     flags += "--out", "run", "--max-new-tokens"
     zsg("eval", *flags, 16)
     dataset, words = results_of(tmp_path / "run")["datasets"]["qa"], len(written[1].split())
-    assert dataset["median"] == pytest.approx(1 / 3) and not dataset["chance"]
+    assert dataset["median"] == pytest.approx(1 / 3) and dataset["chance"] is None
     assert dataset["f1"] == pytest.approx((1 + 2 * words / (2 * words + 1)) / 3)
     saved = read_lines(tmp_path / "run" / dataset["templates"]["default"]["scores"])
     assert [(line["output"], line["prediction"]) for line in saved] == list(
         zip(written, [1, None, None], strict=True)
     )
+    (for_t5x,) = read_lines(tmp_path / "run/inference_eval/qa_default_score_eval-metrics.jsonl")
+    assert for_t5x["f1"] == pytest.approx(100 * dataset["f1"])
     assert "Exact match: yes. Token F1: 1.00." in zsg("explain", "run", "--row", 0).out
     assert json.loads(zsg("compare", "run", "run", "--json").out)["datasets"]["qa"]["delta"] == 0
     assert "Scored 0 of 3" in zsg("eval", *flags, 16).err
@@ -95,6 +97,10 @@ def test_subtasks_with_different_room_keep_their_order(t5_scorer):
     short, long = (t5_scorer.generate(QUESTIONS, most) for most in (16, 32))
     outputs = [scored.output for scored in run.scores("prompts", "default")]
     assert short != long and outputs == [text.strip() for text in (short[0], long[1], short[2])]
+    # The same largest room for all is another run, whose scores must not take this one's file.
+    even = zsg_jax.evaluate(t5_scorer, rows, max_new_tokens=32, quiet=True)
+    files = {each["datasets"]["prompts"]["templates"]["default"]["scores"] for each in (run, even)}
+    assert len(files) == 2
 
 
 @pytest.mark.parametrize(

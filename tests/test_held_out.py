@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from collections import Counter
 
 import held_out_rows
 import hub_layout
@@ -39,6 +40,11 @@ def test_mmlu_has_the_authors_prompt_on_the_test_split(own_data):
     assert prompts_of("mmlu_humanities", own_data)[-1]._replace(place="") == last._replace(place="")
     *_, bare = prompts_of("mmlu", own_data, shots=0, split="validation")
     assert bare.input == f"{HEADING}Is val 0 of wor?{CHOICES}"
+
+
+def test_published_shots_that_repeat_are_all_kept(data):
+    (data / "mmlu/dev/anatomy_dev.csv").write_text("Again?,a,b,c,d,A\n" * 5)
+    assert prompts_of("mmlu_other", data)[0].input.count("Again?") == 5
 
 
 def test_mmlu_has_wordings_by_letter_and_by_text(own_data):
@@ -109,7 +115,7 @@ def test_the_suite_goes_through_a_file_of_prompts_unchanged(own_data, zsg):
     lines = read_lines("p.jsonl")
     assert lines[-1]["references"] and not {"options", "gold"} & lines[-1].keys()
     again, direct = prompts_of("p.jsonl", None), prompts_of("flan_eval", own_data)
-    assert len(again) == 8 + 29
+    assert len(again) == 8 + 29 and prompts_of("flan_eval_score_eval", own_data) == direct
     assert [prompt.saved() for prompt in again] == [prompt.saved() for prompt in direct]
 
 
@@ -144,8 +150,9 @@ def test_both_are_downloaded_checked_and_staged(web, own_data, monkeypatch, t5_f
         ("mmlu/test/anatomy_test.csv", b"q,a,b,c,d,A\nq;a;b;c;d;A\n", "line 2: expected"),
         ("mmlu/test/anatomy_test.csv", b"q,a,,c,d,A\n", "line 1: option 1 is empty"),
         ("mmlu/test/anatomy_test.csv", b"caf\xe9,a,b,c,d,A\n", "is not UTF-8"),
+        ("mmlu/test/anatomy_test.csv", b"", "anatomy_test.csv is empty"),
         ("mmlu/test/anatomie_test.csv", b"q,a,b,c,d,A\n", "Did you mean 'anatomy'"),
-        ("mmlu/dev/anatomy_dev.csv", b"q,a,b,c,d,A\n", "only 1 different example of anatomy"),
+        ("mmlu/dev/anatomy_dev.csv", b"q,a,b,c,d,A\n", "only 1 example of anatomy"),
         ("bbh/bbh/snarks.json", b'{"examples": [{"input": "a"}]}', "example 1: `target` must be"),
         ("bbh/bbh/snarks.json", b"{}", "no list of `examples`"),
         ("bbh/cot-prompts/snarks.txt", b"-----\nDo.\n\nQ: a\nA: b", "shot 1 does not end in"),
@@ -206,9 +213,9 @@ def test_the_figures_are_those_of_the_source():
 
 
 @needs_shared
-def test_the_public_files_have_the_official_numbers_of_rows():
+def test_the_public_files_give_every_prompt_with_all_its_shots():
     names = ["bbh", *(each.name for each in mmlu.CATEGORIES)]
-    for split in ("validation", "test"):
-        found = select(TaskSettings(names, data_dir=SHARED / "data", split=split)).datasets
-        assert [data.rows for data in found.values()] == [d.official_rows for d in found.values()]
-    assert sum(data.rows for data in found.values()) == 14042 + 6511
+    selection = select(TaskSettings(names, data_dir=SHARED / "data"))
+    assert all(data.rows == data.official_rows for data in selection.datasets.values())
+    shots = Counter(len(prompt.shots) for task in selection.tasks for prompt in task.prompts())
+    assert shots == {5: 14042, 3: 6511}

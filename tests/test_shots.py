@@ -20,8 +20,9 @@ import seqio  # isort: skip
 
 @pytest.fixture
 def task(tmp_path):
-    """Even numbers are good. Row 0 of the evaluated split is among the others too."""
-    for name, numbers in {"train": range(12), "dev": (0, 21, 22)}.items():
+    """Even numbers are good. Row 0 of the evaluated split is among the others too, and one
+    of those stands twice."""
+    for name, numbers in {"train": (*range(12), 5), "dev": (0, 21, 22)}.items():
         rows = "".join(f"day {n},{['good', 'bad'][n % 2]}\n" for n in numbers)
         (tmp_path / f"{name}.csv").write_text(f"text,label\n{rows}")
     (tmp_path / "days.yaml").write_text(
@@ -70,7 +71,7 @@ def test_a_draw_is_seeded_shared_and_never_has_the_row(task):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"shots": 13}, r"--shots is 13, but .*train.csv has only 12 different examples"),
+        ({"shots": 13}, r"--shots is 13, but .*train.csv has only 12 examples"),
         ({"shots": 1, "shots_split": "test"}, "days has no split 'test'"),
         ({"shot_draws": 2}, "--shot-draws is given, but no task has shots"),
     ],
@@ -184,6 +185,15 @@ def test_the_scored_tokens_are_get_datasets(own_data, t5_folder, spiece, tmp_pat
     write_lines(data / "super_glue/CB/train.jsonl", [r | {"premise": "So."} for r in rows])
     assert kept(1024, "cb", data, templates="GPT-3 style", shots=2) == {2}
     assert kept(16, "cb", data, templates="GPT-3 style", shots=2) == {0}
+
+
+def test_the_suite_can_be_read_as_one_mixture(own_data, spiece):
+    zsg_jax.tasks.configure(vocabulary=spiece, data_dir=own_data)
+    mixture = seqio.get_mixture_or_task("flan_eval")
+    rows = mixture.get_dataset({"inputs": 2048, "targets": 64}, "test", shuffle=False, num_epochs=1)
+    ends = {(row["targets"][-1] == 1, 1 in row["inputs"]) for row in rows.as_numpy_iterator()}
+    assert ends == {(False, False), (True, False)}  # Only BBH's targets have the end token.
+    zsg_jax.tasks.configure(data_dir=None)
 
 
 @needs_shared

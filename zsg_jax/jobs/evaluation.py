@@ -219,9 +219,10 @@ class Evaluation:
     def _file(self, task: Task, scorer: Scorer) -> str:
         """Its name stands for everything that decides its content."""
         cut = scorer.input_eos, scorer.format.max_input, scorer.format.max_target
-        key = fingerprint(
-            scores_key(scorer, self._method(task)), self.prepared[task].fingerprint, cut
-        )
+        method = self._method(task)
+        key = fingerprint(scores_key(scorer, method), self.prepared[task].fingerprint, cut)
+        if isinstance(method, Generate) and method.fewer:
+            key = fingerprint(key, method.fewer)
         if scorer.exact:  # Which prompts are confirmed depends on the whole job's sample.
             job = [prepared.fingerprint for prepared in self.prepared.values()]
             key = fingerprint(key, scorer.exact.fingerprint, job)

@@ -13,7 +13,7 @@ from zsg_jax.pipeline.preparation import prepare
 from zsg_jax.pipeline.scorer import Explanation, Scorer
 from zsg_jax.records import Prompt, Scored
 from zsg_jax.results.run_folder import Run
-from zsg_jax.settings import ModelSettings
+from zsg_jax.settings import MAX_TARGET_TOKENS, ModelSettings
 
 
 def explain(
@@ -23,6 +23,8 @@ def explain(
     free-text prompt are scored as its options."""
     if prompt.references:
         prompt = prompt._replace(match=None)
+        # An answer may have run on to the limit, and a reference has none.
+        model = dataclasses.replace(model, max_target_tokens=MAX_TARGET_TOKENS)
     source = find_models(model)[-1]
     if run and model.dtype != run.result.settings.dtype:
         # The run's fingerprint is of the weights as they were rounded.

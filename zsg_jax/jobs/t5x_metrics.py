@@ -20,7 +20,10 @@ def write_t5x_metrics(run: Run) -> None:
         if dataset.median is not None:
             by_task[name] = {"median_accuracy": 100 * dataset.median}
         for template, accuracy in dataset.graded_templates.items():
-            by_task.setdefault(dataset.templates[template].task, {})["accuracy"] = 100 * accuracy
+            entry = dataset.templates[template]
+            by_task.setdefault(entry.task, {})["accuracy"] = 100 * accuracy
+            if entry.f1 is not None:
+                by_task[entry.task]["f1"] = 100 * entry.f1
     by_task |= {name: task.metrics for name, task in run.result.seqio_tasks.items()}
 
     def write(task: str) -> None:

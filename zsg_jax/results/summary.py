@@ -105,7 +105,7 @@ class Tally:
         if self.confusion:
             self._add_figures_of_choices(result)
         else:
-            result.chance, result.f1 = 0.0, self._mean(lambda sums: sums.f1)
+            result.f1 = self._mean(lambda sums: sums.f1)
             result.majority = self._mean(lambda sums: max(sums.answers.values()))
         return result
 

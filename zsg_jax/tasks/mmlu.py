@@ -246,6 +246,8 @@ def _csv_records(folder: Path) -> Iterator[Record]:
             text = read_bytes(file).decode("utf-8-sig")
         except UnicodeDecodeError:
             raise ZsgError(f"{file} is not UTF-8 text, as the authors' files are.") from None
+        if not text.strip():
+            raise ZsgError(f"{file} is empty.")
         for place, cells in quoted_rows(file, io.StringIO(text, newline="")):
             if any(map(str.strip, cells)):
                 yield place, subject, cells

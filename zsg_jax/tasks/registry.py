@@ -99,7 +99,6 @@ FEATURES = {
     "inputs": seqio.Feature(_VOCABULARY, add_eos=False),
     "targets": seqio.Feature(_VOCABULARY, add_eos=True),
 }
-WITHOUT_END_TOKEN = FEATURES | {"targets": seqio.Feature(_VOCABULARY, add_eos=False)}
 
 
 class PromptTask(seqio.Task):
@@ -107,13 +106,17 @@ class PromptTask(seqio.Task):
 
     def __init__(self, dataset: Dataset, template: str, *, by_option: bool):
         self.dataset, self.template = dataset, template
-        # The end token goes on before the cut, as in T0.
-        tokenise = [seqio.preprocessors.tokenize, seqio.preprocessors.append_eos]
+        tokenise = [
+            _tokenised_as_in_a_run if dataset.published_shots else seqio.preprocessors.tokenize
+        ]
+        # The end token goes on before the cut, as in T0. A mixture's features must agree on it.
+        if not dataset.has_no_end_token:
+            tokenise.append(seqio.preprocessors.append_eos)
         make_rows = _row_for_each_option if by_option else _row_for_each_example
         super().__init__(
             dataset.task_name(template) + (SCORE_EVAL if by_option else ""),
             seqio.FunctionDataSource(self._texts, list(dataset.splits)),
-            WITHOUT_END_TOKEN if dataset.has_no_end_token else FEATURES,
+            FEATURES,
             [_with_fitting_shots, make_rows, *tokenise],
             postprocess_fn=_option_row if by_option else _stripped,
             metric_fns=[rank_classification if by_option else exact_match],
@@ -173,6 +176,25 @@ def _with_fitting_shots(
         return {**example, "inputs": text(kept)}
 
     return dataset.map(joined)
+
+
+def _tokenised_as_in_a_run(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """A run of underscores, as MMLU has for a gap, splits into the same pieces in several equally
+    likely orders. TensorFlow's SentencePiece may take another than the library itself."""
+
+    def encode(text: bytes) -> np.ndarray:
+        return np.array(_VOCABULARY.encode(text.decode()), np.int32)
+
+    def tokenised(row: Tensors) -> Tensors:
+        found = dict(row)
+        for key in FEATURES:
+            found[f"{key}_pretokenized"] = row[key]
+            tokens = tf.numpy_function(encode, [row[key]], tf.int32, stateful=False)
+            found[key] = tf.ensure_shape(tokens, [None])
+        return found
+
+    _bound()  # Within TensorFlow, the advice on a missing vocabulary would be lost.
+    return dataset.map(tokenised)
 
 
 def rank_classification(
@@ -237,8 +259,8 @@ def register_all() -> None:
 
 def _register(dataset: Dataset, suffix: str) -> list[str]:
     """Its tasks, and a mixture of them under its own name unless a task has that."""
-    if suffix and dataset.is_free_text:
-        return []
+    if suffix and dataset.is_free_text:  # It has no options, and so one form in both mixtures.
+        return [dataset.task_name(template) for template in dataset.template_names]
     tasks = [PromptTask(dataset, t, by_option=bool(suffix)) for t in dataset.template_names]
     for task in tasks:
         seqio.TaskRegistry.add_provider(task.name, task)

@@ -84,21 +84,22 @@ class ShotWriter:
 
     def _solved_for(self, group: str | None) -> list[_Solved]:
         if group not in self._solved:
-            self._solved[group] = found = list(self._first_distinct(group))
+            self._solved[group] = found = list(self._first_usable(group))
             if len(found) < self._draw.shots:
                 of_group = f" of {group}" if group else ""
                 raise ZsgError(
                     f"--shots is {self._draw.shots}, but {self._draw.source} has only "
-                    f"{counted(len(found), 'different example')}{of_group} that a template can use."
+                    f"{counted(len(found), 'example')}{of_group} that a template can use."
                 )
         return self._solved[group]
 
-    def _first_distinct(self, group: str | None) -> Iterator[_Solved]:
-        """One more than a prompt takes."""
-        seen = set()
+    def _first_usable(self, group: str | None) -> Iterator[_Solved]:
+        """One more than a prompt takes. Published shots stay as they are: one of MMLU's subjects
+        has the same question twice."""
+        seen, keeps_repeats = set(), self._draw.split is None
         for row in self._draw.candidates.get(group, ()):
             prompt = self._render(row)
-            if prompt and _question(prompt) not in seen:
+            if prompt and (keeps_repeats or _question(prompt) not in seen):
                 seen.add(_question(prompt))
                 yield _Solved(_written(prompt), _question(prompt), row.identity)
             if len(seen) > self._draw.shots:
