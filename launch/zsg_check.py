@@ -108,6 +108,8 @@ class _Check:
             self._check_file("--vocabulary", self.values["vocabulary"])
         if "file" in self.values:
             self._check_file(f"The file to {self.command}", self.values["file"])
+        if name := self.values.get("classes"):
+            self._check_file("--classes", name)
         for name in self.values.get("corpus", ()):
             self._check_file("--corpus", name)
         if self.configuration.is_set("model"):
@@ -189,8 +191,12 @@ class _Check:
         out = self.checked.out = self.values["out"] or ""
         if self.command == "train" and not (out and self.values["corpus"]):
             raise LaunchError("Training needs --corpus and --out.")
-        if self.command == "classify" and not (out and self.values["labels"]):
-            raise LaunchError("Classifying needs --labels and --out.")
+        if self.command == "classify" and not (
+            out and (self.values["labels"] or self.values["classes"])
+        ):
+            raise LaunchError(
+                "Classifying needs --labels and --out. --classes can replace --labels."
+            )
         if not (self.shared_disk or out.startswith("gs://") or self._is_on_workers(out)):
             given = "There is no --out" if out in ("", "-") else f"--out is {out}"
             raise LaunchError(

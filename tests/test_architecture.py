@@ -25,9 +25,10 @@ MAY_IMPORT = {
     "loading": {*NUMERICAL, "families", "jax", "flax"},
     "results": {"text"},
     "training": {*NUMERICAL, "loading", "jax", "flax", "optax", "orbax"},
-    "jobs": {*NUMERICAL, "families", "loading", "tasks", "results", "jax"},
+    "classifying": {*NUMERICAL, "results"},
+    "jobs": {*NUMERICAL, "classifying", "families", "loading", "tasks", "results", "jax"},
     "lm_eval": {"loading", "scoring"},
-    "cli": {"text", "pipeline", "jobs", "results", "scoring", "training"},
+    "cli": {"text", "classifying", "pipeline", "jobs", "results", "scoring", "training"},
 }
 
 

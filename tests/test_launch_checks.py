@@ -368,3 +368,5 @@ def test_classifying_needs_its_file_and_its_labels(refusal):
     line = "classify none.csv --out gs://b/o.csv"
     assert "Classifying needs --labels and --out" in refusal(LAUNCHERS["job"], line)
     assert "The file to classify is none.csv" in refusal(LAUNCHERS["job"], f"{line} --labels a,b")
+    Path("none.csv").touch()
+    assert "--classes is c.csv, but" in refusal(LAUNCHERS["job"], f"{line} --classes c.csv")

@@ -86,18 +86,23 @@ def evaluate(
 
 def classify(
     texts: _Path | Iterable[str],
-    labels: str | Iterable[str],
+    labels: str | Iterable[str] | Mapping[str, str] | None = None,
     *,
     model: _Path | Scorer | None = None,
     quiet: bool = False,
     **flags: Any,
 ) -> Classified:
-    """`zsg classify`, for a file, a data frame or a list of texts."""
+    """`zsg classify`, for a file, a data frame or a list of texts.
+
+    `labels` are the classes' names, or map each name to a description.
+    """
     from zsg_jax.jobs.classification import classify
 
-    with _called("classify", _with_model({"labels": labels, **flags}, model), quiet) as call:
+    descriptions = labels if isinstance(labels, Mapping) else None
+    flags["labels"] = labels if descriptions is None else list(map(str, descriptions))
+    with _called("classify", _with_model(flags, model), quiet) as call:
         settings = call.settings[ClassifySettings]
-        return classify(texts, settings, _model_of(call, model), call.observer)
+        return classify(texts, settings, _model_of(call, model), call.observer, descriptions)
 
 
 def train(*, quiet: bool = False, **flags: Any) -> list[dict[str, float]]:

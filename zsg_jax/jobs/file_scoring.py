@@ -4,7 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from zsg_jax.errors import ZsgError, located
@@ -19,6 +19,7 @@ from zsg_jax.pipeline.methods import Rank
 from zsg_jax.pipeline.passes import Progress
 from zsg_jax.pipeline.preparation import prepare
 from zsg_jax.pipeline.running import run
+from zsg_jax.pipeline.scorer import Scorer
 from zsg_jax.records import Prompt, Scored, procedure_in
 from zsg_jax.scoring import cluster
 from zsg_jax.settings import ModelSettings
@@ -65,6 +66,7 @@ def ranking(
     model: ModelSource | LoadedScorer,
     out: Path | None,
     observer: Observer,
+    method_for: Callable[[Scorer], Rank] = lambda _: Rank(),
 ) -> Iterator[Iterator[Scored]]:
     """Until the block has ended, the scores are kept beside `out`, so that the job can resume."""
     with cluster.together():
@@ -93,7 +95,7 @@ def ranking(
     started = time.monotonic()
     with observer.progress("Scoring", prepared.tokens) as advance:
         progress = Progress(cache, advance)
-        with contextlib.closing(run(scorer, [prepared], Rank(), progress)) as stream:
+        with contextlib.closing(run(scorer, [prepared], method_for(scorer), progress)) as stream:
             yield stream
     observer.note(progress.summary(len(prepared), time.monotonic() - started))
     if cache and cluster.is_leader() and cache.exists():

@@ -1,0 +1,1 @@
+"""What `zsg classify` asks a model, and how its scores become probabilities and figures."""
