@@ -20,12 +20,11 @@ from zsg_jax.loading.layout import Hardware, Layout, choose_layout, hardware_at_
 from zsg_jax.loading.load import load_engine
 from zsg_jax.models.config import Config, Gpt2Config, T5Config
 from zsg_jax.models.gpt2 import Gpt2
-from zsg_jax.models.weights import named_weights
 from zsg_jax.records import Request
 from zsg_jax.scoring.engine import Engine, on_devices
 from zsg_jax.settings import ModelSettings, TrainSettings
 from zsg_jax.training import steps as training
-from zsg_jax.training.batches import batches
+from zsg_jax.training.batches import Tree, batches
 
 BLOCKS = {"vocab_size": 256, "hidden_size": 128, "intermediate_size": 256, "head_dim": 64}
 BLOCKS |= {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
@@ -103,16 +102,18 @@ class Subject:
         return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
 
     def _gradient(self, stock: Engine, dtype: str) -> np.ndarray:
-        skeleton, settings = Gpt2(stock.model.config, dtype, False), TrainSettings()
-        accumulate, _ = training.make_steps(
-            skeleton, training.make_optimiser(settings), 0, stock.mesh
+        skeleton, settings = (
+            Gpt2(stock.model.config, dtype, False),
+            TrainSettings(loss="sequence", choice_share=0),
         )
-        weights = {name: weight[...] for name, weight in named_weights(stock.model)}
-        total = jax.numpy.zeros(()), jax.tree.map(jax.numpy.zeros_like, weights)
-        answered = [Request(each.input, each.options[:1]) for each in self.requests]
+        steps = training.Steps(skeleton, settings, stock.mesh)
+        weights = training.weights_of(stock.model)
+        _, total = steps.start(weights)
+        answered = [Tree([Request(each.input, each.options[:1])]) for each in self.requests]
         for batch in batches(answered, 256, skeleton.config, settings, stock.capacity):
-            total = accumulate(weights, on_devices(batch, stock.mesh), jax.random.key(0), total)
-        return np.concatenate([np.ravel(each) for each in total[1].values()])
+            sent = on_devices(batch, stock.mesh)
+            total = steps.accumulate(weights, {}, sent, jax.random.key(0), total)
+        return np.concatenate([np.ravel(each) for each in total.gradient.values()])
 
     def _deviation(self, engine: Engine, checkpoint: Checkpoint) -> float:
         found = self_test.token_scores(engine, self.requests)

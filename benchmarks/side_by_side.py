@@ -34,6 +34,7 @@ from zsg_jax.records import Prompt, Request
 from zsg_jax.scoring.engine import in_windows
 from zsg_jax.settings import ModelSettings, TrainSettings
 from zsg_jax.settings.configuration import Configuration
+from zsg_jax.training.recipes import chosen_settings
 from zsg_jax.training.trainer import Trainer
 
 SMALL, BASE, LARGE = (f"google/flan-t5-{size}" for size in ("small", "base", "large"))
@@ -204,11 +205,11 @@ def training(python: str, steps: int = 9, skipped: int = 3) -> None:
                 "dtype": dtype,
                 "out": folder,
             }
-            settings = Configuration(
-                [TrainSettings], flags | {"corpus": workloads.SHARED / "data/titles/reddit.jsonl"}
-            )[TrainSettings]
+            flags["corpus"] = workloads.SHARED / "data/titles/reddit.jsonl"
+            settings = chosen_settings(Configuration([TrainSettings], flags))
             trainer = Trainer(settings, clock)
-            requests = [r for step in range(skipped + 1, steps + 1) for r in trainer.requests(step)]
+            trees = [tree for step in range(skipped + 1, steps + 1) for tree in trainer.trees(step)]
+            requests = [request for tree in trees for request in tree.requests]
             trainer.run()
         ours = statistics.median(np.diff(clock.times[skipped - 1 : steps]))
         peer = ask_peer(

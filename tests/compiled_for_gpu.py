@@ -27,7 +27,7 @@ from zsg_jax.records import Request
 from zsg_jax.scoring import causal, encoder_decoder
 from zsg_jax.settings import ModelSettings, TrainSettings
 from zsg_jax.training import steps as training
-from zsg_jax.training.batches import batches
+from zsg_jax.training.batches import Tree, batches
 
 ROOT = Path(__file__).parents[1]
 BOUND = ROOT.parent / "shared/tools/gpu_bound.py"
@@ -248,21 +248,23 @@ def test_the_other_families_are_confirmed_on_a_mesh(model_type):
 def test_training_compiles_with_dropout():
     engine, _ = small_engine("gpt2", "data=4")
     config, mesh = Gpt2Config(1004, 256, 4, 1024, 2, segmented=True), engine.mesh
-    skeleton, settings = Gpt2(config, "bfloat16", False), TrainSettings()
-    optimiser = training.make_optimiser(settings)
-    accumulate, update = training.make_steps(skeleton, optimiser, 0.1, mesh)
+    skeleton, settings = Gpt2(config, "bfloat16", False), TrainSettings(dropout=0.1)
+    stepping = training.Steps(skeleton, settings, mesh)
 
     def everywhere(shape, dtype="float32"):
         return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding_of(mesh))
 
+    def spread(like):
+        sharding = training.spread(like.shape, mesh)
+        return jax.ShapeDtypeStruct(like.shape, like.dtype, sharding=sharding)
+
     weights = {name: everywhere(weight.shape) for name, weight in named_weights(skeleton)}
-    total, key = (everywhere(()), weights), everywhere((), jax.random.key(0).dtype)
-    batch = without_values(
-        next(batches([SHORT] * 16, 256, config, settings, engine.capacity)), mesh
-    )
-    text = accumulate.lower(weights, batch, key, total).compile().as_text()
-    assert collectives(text, "all-reduce"), "The shards' gradients are summed."
-    update.lower(weights, jax.eval_shape(optimiser.init, weights), total).compile()
+    state, total = jax.tree.map(spread, jax.eval_shape(stepping.start, weights))
+    trees, key = [Tree([SHORT])] * 16, everywhere((), jax.random.key(0).dtype)
+    batch = without_values(next(batches(trees, 256, config, settings, engine.capacity)), mesh)
+    text = stepping.accumulate.lower(weights, {}, batch, key, total).compile().as_text()
+    assert collectives(text, "all-reduce"), "The shards' losses are summed."
+    stepping.update.lower(weights, state, total).compile()
 
 
 @pytest.mark.skipif(not BOUND.exists(), reason="../shared, with gpu_bound.py, is absent")

@@ -24,6 +24,9 @@ def as_tiny(tmp_path, own_data, spiece, t5_folder, gpt2_folder):
     (data / "ag_news_csv/test.csv").write_text(
         '"2","Rovers win","A late goal.\\nThe end."\n"3","Shares fall",""\n'
     )
+    (tmp_path / "posts.csv").write_text(
+        "text,topic\n" + "".join(f"It was {n}.,{('tea', 'rain')[n % 2]}\n" for n in range(40))
+    )
     (tmp_path / "titles.csv").write_text(
         "title,text\n" + "".join(f"the {n},It was {n}.\n" for n in range(40))
     )

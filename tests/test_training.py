@@ -1,5 +1,10 @@
 """Title prediction: the sampler's rates, the sequence's layout, the gradient, and resuming."""
 
+import dataclasses
+import gc
+import hashlib
+import json
+import math
 import shutil
 from collections import Counter
 
@@ -8,21 +13,28 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import tiny
-from conftest import EXPECTED, finish, read_lines, start, write_lines
+from conftest import EXPECTED, ROOT, finish, read_lines, start, write_lines
+from jax.sharding import AbstractMesh
+from test_pods import processes
 
 import zsg_jax
 from zsg_jax.models.arithmetic import Arithmetic
+from zsg_jax.models.config import Gpt2Config
 from zsg_jax.models.gpt2 import Gpt2
+from zsg_jax.models.weights import named_weights
 from zsg_jax.pipeline.scorer import Scorer
 from zsg_jax.records import Prompt, Request
 from zsg_jax.scoring.causal import CausalEngine
 from zsg_jax.scoring.packing import Capacity
 from zsg_jax.settings import TrainSettings
+from zsg_jax.settings.configuration import Configuration
+from zsg_jax.settings.training import PAPER
 from zsg_jax.text.questions import NONE_OF_THE_ABOVE, as_prompt, question, split_prompt, wordings
 from zsg_jax.training import steps
-from zsg_jax.training.batches import batches
-from zsg_jax.training.questions import Corpus, Sampler
+from zsg_jax.training.batches import Tree, batches
+from zsg_jax.training.recipes import chosen_settings
 from zsg_jax.training.steps import make_optimiser
+from zsg_jax.training.titles import TitleQuestions
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +65,11 @@ def trained(flags, tmp_path_factory):
     return folder, zsg_jax.train(**flags, out=folder, quiet=True)
 
 
+def damage(checkpoint):
+    for file in checkpoint.rglob("d/*"):
+        file.write_bytes(file.read_bytes()[:10])
+
+
 class Asked:
     def __init__(self, prompt):
         self.question, self.text = split_prompt(prompt.input, ())
@@ -60,9 +77,8 @@ class Asked:
 
 
 def test_the_samplers_rates_are_the_papers(corpus):
-    settings = TrainSettings(corpus=corpus, held_out=20)
-    sampler = Sampler(Corpus(settings), settings)
-    examples = [Asked(sampler.prompt(n)) for n in range(14_000)]
+    sampler = TitleQuestions(dataclasses.replace(PAPER, corpus=corpus, held_out=20))
+    examples = [Asked(*sampler.prompts(n)) for n in range(14_000)]
     counts = Counter(len(example.choices) for example in examples)
     assert sorted(counts) == list(range(2, 16)) and all(
         abs(n - 1000) < 110 for n in counts.values()
@@ -83,7 +99,7 @@ def test_the_samplers_rates_are_the_papers(corpus):
         assert len(set(example.choices)) == len(example.choices)
     assert len({e.question.partition('"')[0] for e in examples}) == len(wordings()) == 26
     assert len({e.text for e in examples[:280]}) == 280
-    held_out = {title for example in sampler.held_out() for title in example.options}
+    held_out = {title for example in sampler.held_out()["title"] for title in example.options}
     assert len(held_out) == 20 and not held_out & {title for e in examples for title in e.choices}
 
 
@@ -111,6 +127,8 @@ def test_the_trained_model_uses_the_papers_layout_without_being_told(trained):
 def test_training_lowers_the_loss_and_its_model_runs_everywhere(trained, task_file):
     folder, log = trained
     assert np.mean([line["loss"] for line in log[-3:]]) < 0.8 * log[1]["loss"]
+    # Only a document's own title has its number.
+    assert log[0]["overlap_accuracy"] == {"title": 1}
     assert read_lines(folder / "log.jsonl") == log and {0, 12} == {
         line["step"] for line in log if "title_accuracy" in line
     }
@@ -144,14 +162,15 @@ def test_a_title_models_scores_are_pytorchs(gpt2_scorer):
 @pytest.mark.parametrize("loss", ["sequence", "answer"])
 def test_the_loss_is_pytorchs(gpt2_scorer, loss):
     skeleton, weights, stock = titled_scorer(gpt2_scorer)
-    settings = TrainSettings(loss=loss)
+    settings = dataclasses.replace(PAPER, loss=loss, dropout=0)
     requests = [Request(tuple(ids), (tuple(options[0]),)) for ids, options in tiny.title_prompts()]
-    accumulate, _ = steps.make_steps(skeleton, make_optimiser(settings), 0, stock.mesh)
-    total = jax.tree.map(jnp.zeros_like, (jnp.float32(0), weights))
+    trees = [Tree([request]) for request in requests]
+    stepping = steps.Steps(skeleton, settings, stock.mesh)
+    _, total = stepping.start({})
     # Rows so short that the update takes several batches.
-    for batch in batches(requests, 64, skeleton.config, settings, Capacity(1, 64, 64, 64)):
-        total = accumulate(weights, batch, jax.random.key(0), total)
-    assert float(total[0]) == pytest.approx(EXPECTED["titles"][f"{loss}_loss"], abs=1e-4)
+    for batch in batches(trees, 64, skeleton.config, settings, Capacity(1, 64, 64, 64)):
+        total = stepping.accumulate({}, weights, batch, jax.random.key(0), total)
+    assert float(total.loss) == pytest.approx(EXPECTED["titles"][f"{loss}_loss"], abs=1e-4)
 
 
 def test_the_rate_warms_up_then_follows_a_cosine_and_only_matrices_decay():
@@ -185,26 +204,69 @@ def test_resuming_is_exact_and_other_settings_are_refused(trained, flags, tmp_pa
         zsg_jax.train(**flags | {"batch_size": 4}, out=folder, quiet=True)
 
 
-def test_data_parallel_training_in_bfloat16_follows_one_device_in_float32(flags, tmp_path):
-    flags = flags | {"steps": 3, "batch_size": 24, "dropout": 0}
-    arguments = [f"--{name}={value}" for name, value in flags.items()]
-    finish(
-        start(
-            "-m",
-            "zsg_jax",
-            "train",
-            *arguments,
-            "--dtype",
-            "bfloat16",
-            "--out",
-            "two",
-            JAX_NUM_CPU_DEVICES="2",
-        )
+def test_two_processes_have_the_losses_of_one_and_resume_its_checkpoint(trained, flags, tmp_path):
+    """With dropout, and past a last checkpoint that is damaged."""
+    folder = shutil.copytree(trained[0], tmp_path / "m")
+    damage(folder / "checkpoint_12")
+    command = ["train", *(f"--{name}={value}" for name, value in flags.items()), "--out", folder]
+    first, second = map(finish, processes(command, command))
+    assert "Resuming after step 6" in first.err and "Traceback" not in first.err + second.err
+    assert [line["loss"] for line in read_lines(folder / "log.jsonl")[1:]] == pytest.approx(
+        [line["loss"] for line in trained[1][1:]], rel=1e-4
     )
-    alone = zsg_jax.train(**flags, out="one", quiet=True)
-    assert [line["loss"] for line in read_lines("two/log.jsonl")[1:]] == pytest.approx(
-        [line["loss"] for line in alone[1:]], rel=0.01
+    # Each has saved its share, and one process reads both.
+    assert len(list((folder / "checkpoint_12/state").glob("ocdbt.process_*"))) == 2
+    assert zsg_jax.train(**flags, out=folder, quiet=True) == read_lines(folder / "log.jsonl")
+    assert not list(folder.glob("damaged_12_*"))[1:]
+    asked = ["It was 5"], [["the 5", "the 6"]]
+    np.testing.assert_allclose(
+        *(zsg_jax.load(each).score(*asked) for each in (folder, trained[0])), atol=1e-2
     )
+
+
+def test_gpt2_mediums_optimiser_state_is_split_over_the_devices():
+    """At its real sizes, without values. transformers counts 354,823,168 weights in it."""
+    config = Gpt2Config(50_257, width=1024, heads=16, mlp_width=4096, layers=24)
+    skeleton, mesh = Gpt2(config, "bfloat16", False), AbstractMesh((8, 1), ("data", "model"))
+    weights = {
+        name: jax.ShapeDtypeStruct(w.shape, "float32") for name, w in named_weights(skeleton)
+    }
+    assert sum(weight.size for weight in weights.values()) == 354_823_168
+    state = jax.tree.leaves(jax.eval_shape(make_optimiser(PAPER).init, weights))
+    on_one = sum(math.prod(steps.spread(x.shape, mesh).shard_shape(x.shape)) for x in state)
+    assert on_one == 2 * 354_823_168 // 8 + 2  # Two moments, and two counts of steps.
+
+
+def test_the_released_models_training_resumes_with_the_command_that_began_it(tmp_path):
+    """Its corpus and stock model are gone, so these are others of the same sizes. Its command
+    named no recipe, and the defaults were the paper's."""
+    folder = shutil.copytree(ROOT / "tests/released/title_model_1", tmp_path / "m")
+    corpus = write_lines(tmp_path / "c.jsonl", [{"title": f"t{n}", "text": "x"} for n in range(40)])
+    config, tensors = tiny.gpt2()
+    sizes = {384: 257, 512: 256, 32: 4, 96: 12, 128: 16}
+    tensors = {
+        name: np.resize(tensor, [sizes[size] for size in tensor.shape])
+        for name, tensor in tensors.items()
+        if not name.startswith("h.1.")
+    }
+    config |= {"vocab_size": 257, "n_positions": 256, "n_embd": 4, "n_head": 2, "n_layer": 1}
+    shutil.copy(folder / "tokenizer.json", tiny.save(tmp_path / "stock", config, tensors))
+    description = json.loads((folder / "title_model.json").read_text())
+    # As that release made it.
+    printed = "".join(f"Document(title='t{n}', text='x')" for n in range(40))
+    fingerprint = hashlib.sha256(printed.encode()).hexdigest()[:16]
+    description["training"] |= {"steps": 3, "corpus": fingerprint, "max_titles": 15}
+    (folder / "title_model.json").write_text(json.dumps(description))
+    before = read_lines(folder / "log.jsonl")
+    flags = {"steps": 3, "batch_size": 2, "learning_rate": 0.01, "held_out": 4}
+    log = zsg_jax.train(corpus=corpus, model="stock", out=folder, **flags, quiet=True)
+    assert log[:3] == before and log[3]["loss"] == pytest.approx(before[2]["loss"], abs=0.3)
+    assert (folder / "checkpoint_3").is_dir()
+
+
+def test_the_papers_gin_file_is_the_default_of_its_recipe():
+    for flags in ({"gin_file": "train/paper.gin"}, {"recipe": "titles"}, {"max_titles": 15}):
+        assert chosen_settings(Configuration([TrainSettings], flags)) == PAPER
 
 
 @pytest.mark.parametrize(
@@ -225,11 +287,12 @@ def test_the_products_gradient_is_jaxs_own(equation):
         np.testing.assert_allclose(a, b, atol=1e-5)
 
 
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(trained, flags, tmp_path, capfd):
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(trained, flags, tmp_path, capfd, caplog):
     folder = shutil.copytree(trained[0], tmp_path / "m")
-    for file in (folder / "checkpoint_12").rglob("d/*"):
-        file.write_bytes(file.read_bytes()[:10])
+    damage(folder / "checkpoint_12")
     assert zsg_jax.train(**flags, out=folder) == trained[1]
+    gc.collect()  # The reads that Orbax abandoned complain as they are collected.
+    assert [record for record in caplog.records if record.name == "asyncio"] == []
     said = capfd.readouterr().err
     assert "Step 12 cannot be read" in said and "Resuming after step 6" in said
     assert "Traceback" not in said and len(list(folder.glob("damaged_12_*"))) == 1

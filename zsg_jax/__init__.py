@@ -19,7 +19,6 @@ from zsg_jax.settings import (
     ModelSettings,
     RunSettings,
     TaskSettings,
-    TrainSettings,
 )
 from zsg_jax.settings.keywords import in_python_terms
 from zsg_jax.version import __version__ as __version__
@@ -105,12 +104,15 @@ def classify(
         return classify(texts, settings, _model_of(call, model), call.observer, descriptions)
 
 
-def train(*, quiet: bool = False, **flags: Any) -> list[dict[str, float]]:
+def train(*, quiet: bool = False, **flags: Any) -> list[dict[str, Any]]:
     """`zsg train`. Returns the log, a dict for each step."""
+    from zsg_jax.training.recipes import chosen_settings
     from zsg_jax.training.trainer import Trainer
 
     with _called("train", flags, quiet) as call:
-        return [line.saved() for line in Trainer(call.settings[TrainSettings], call.observer).run()]
+        return [
+            line.saved() for line in Trainer(chosen_settings(call.settings), call.observer).run()
+        ]
 
 
 def read_run(path: _Path) -> Run:

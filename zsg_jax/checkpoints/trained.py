@@ -15,7 +15,9 @@ from zsg_jax.models.layers import without_block
 from zsg_jax.storage import write_bytes
 from zsg_jax.text.documents import read_json_object
 
-FORMAT = 1
+# The first has the paper's layout of a question. The second has a stock GPT-2's, in which a release
+# that knows only the first would put markers.
+TITLE_FORMAT, LABEL_FORMAT = 1, 2
 DESCRIPTION = "title_model.json"
 
 
@@ -28,7 +30,8 @@ def write_description(
 ) -> None:
     sizes = dataclasses.asdict(config)
     del sizes["tied_head"]  # It always is, and the format has no such field.
-    description = {"format": FORMAT, "config": sizes, "training": training}
+    format = TITLE_FORMAT if config.segmented else LABEL_FORMAT
+    description = {"format": format, "config": sizes, "training": training}
     write_bytes(folder / DESCRIPTION, json.dumps(description, indent=1).encode())
     for name, content in vocabulary.files().items():
         write_bytes(folder / name, content.encode())
@@ -41,7 +44,7 @@ def read_training(folder: Path) -> Mapping[str, object]:
 
 def _read_description(folder: Path) -> dict[str, Any]:
     description = read_json_object(folder / DESCRIPTION)
-    if description.get("format") != FORMAT:
+    if description.get("format") not in (TITLE_FORMAT, LABEL_FORMAT):
         raise ZsgError(
             f"{folder} has format {description.get('format')}. Upgrade zsg-jax to read it."
         )

@@ -1,19 +1,22 @@
-"""GPT-2, stock and title-trained: transformers' config and weight names for it, and its costs."""
+"""GPT-2, stock and trained here: transformers' config and weight names for it, and its costs."""
 
 import dataclasses
 import re
 from pathlib import Path
 
 from zsg_jax.checkpoints.tensors import Checkpoint, Tensors, with_ties
+from zsg_jax.checkpoints.vocabulary import Vocabulary
 from zsg_jax.errors import ZsgError
 from zsg_jax.families.family import Family
 from zsg_jax.families.t5 import activation_named, without_aliases
 from zsg_jax.models.config import Gpt2Config
 from zsg_jax.models.gpt2 import Gpt2
+from zsg_jax.pipeline.label_format import LabelFormat
 from zsg_jax.pipeline.preparation import CausalFormat, TitleFormat
 from zsg_jax.records import Fields, Request
 from zsg_jax.scoring.causal import CausalEngine
 from zsg_jax.scoring.option_tree import node_count
+from zsg_jax.settings import ModelSettings
 
 NAMES = {
     "embedding": "wte.weight",
@@ -127,6 +130,12 @@ def _miniature(config: Gpt2Config, heads: int) -> Gpt2Config:
     )
 
 
+def _trained_format(
+    vocabulary: Vocabulary, settings: ModelSettings, config: Gpt2Config
+) -> CausalFormat:
+    return (TitleFormat if config.segmented else LabelFormat)(vocabulary, settings, config)
+
+
 GPT2 = Family(
     model_types=("gpt2",),
     read_config=_read_config,
@@ -146,4 +155,6 @@ GPT2 = Family(
     takes_title_training=True,
     inputs_first=r".*\.c_(attn|proj|fc)",
 )
-TITLES = dataclasses.replace(GPT2, model_types=(), format=TitleFormat, takes_title_training=False)
+TITLES = dataclasses.replace(
+    GPT2, model_types=(), format=_trained_format, takes_title_training=False
+)

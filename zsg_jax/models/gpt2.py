@@ -24,11 +24,15 @@ from zsg_jax.models.weights import CentresHead, declare
 
 class Dropout(NamedTuple):
     rate: float
-    key: Array
+    # One for each row, which so loses the same units on whichever device it lies.
+    keys: Array
+
+    def at(self, site: int | Array) -> "Dropout":
+        return Dropout(self.rate, jax.vmap(jax.random.fold_in, (0, None))(self.keys, site))
 
     def mask(self, site: int, shape: Sequence[int]) -> Array:
-        kept = jax.random.bernoulli(jax.random.fold_in(self.key, site), 1 - self.rate, shape)
-        return kept / (1 - self.rate)
+        of_row = partial(jax.random.bernoulli, p=1 - self.rate, shape=shape[1:])
+        return jax.vmap(of_row)(self.at(site).keys) / (1 - self.rate)
 
 
 def _dropped(x: Array, dropout: Dropout | None, site: int) -> Array:
@@ -85,7 +89,7 @@ class Layer(Computing):
         mask: Mask,
         dropout: Dropout | None,
     ) -> tuple[Float[Array, "b q d"], Cache | None]:
-        dropout = dropout and Dropout(dropout.rate, jax.random.fold_in(dropout.key, number + 1))
+        dropout = dropout and dropout.at(number + 1)
         normed = self.attention_norm(x)
         queries, keys, values = (
             linear("bqd,dhk->bqhk", normed) for linear in (self.query, self.key, self.value)

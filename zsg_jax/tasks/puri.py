@@ -15,7 +15,7 @@ from zsg_jax.tasks.files import DataFile, HubCopy
 from zsg_jax.text.delimited import quoted_rows
 from zsg_jax.text.documents import read_json_object, read_lines
 from zsg_jax.text.labels import Classes
-from zsg_jax.text.questions import QUESTIONS_FILE
+from zsg_jax.text.questions import BENCHMARK_CLASSES, QUESTIONS_FILE
 from zsg_jax.text.tables import read_table
 from zsg_jax.text.template_files import read_templates
 from zsg_jax.text.templates import Template
@@ -26,14 +26,13 @@ class Benchmark(Dataset):
     name: str
     file: DataFile
     official_rows: int
-    # In the order of the file's labels, which is not the order in which the paper lists them.
-    classes: tuple[str, ...]
     # Of the hub's copy: the label, then the texts.
     hub_columns: tuple[str, ...]
     # From a row's number and its text on the hub to the publishers' cells, where they differ.
     as_cells: Callable[[int, str], list[str]] | None = None
 
     def __post_init__(self) -> None:
+        self.classes = BENCHMARK_CLASSES[self.name]
         self.splits = dict.fromkeys(("validation", "test"), self.official_rows)
         self.template_names = [template.name for template in self.templates(TaskSettings())]
 
@@ -104,10 +103,6 @@ def _also_at_fast_ai(file: DataFile, sha256: str | None) -> DataFile:
     return dataclasses.replace(file, url=url, sha256=sha256, member=file.path)
 
 
-def _names(listed: str) -> tuple[str, ...]:
-    return tuple(" ".join(name.split()) for name in listed.split(","))
-
-
 _SST2 = DataFile(
     "SST-2/dev.tsv",
     "https://dl.fbaipublicfiles.com/glue/data/SST-2.zip",
@@ -151,34 +146,23 @@ _YELP = _also_at_fast_ai(
     ),
     "528f22e286cad085948acbc3bea7e58188416546b0e364d0ae4ca0ce666abe35",
 )
-_POLARITY = _names("Negative polarity, Positive polarity")
-_DBPEDIA = _names("""Company, Educational Institution, Artist, Athlete, Office Holder,
-    Mean Of Transportation, Building, Natural Place, Village, Animal, Plant, Album, Film,
-    Written Work""")
-_YAHOO = _names("""Society & Culture, Science & Mathematics, Health, Education & Reference,
-    Computers & Internet, Sports, Business & Finance, Entertainment & Music,
-    Family & Relationships, Politics & Government""")
 
 DATASETS = (
-    Benchmark(
-        "sst2", _SST2, 872, _names("Negative Sentiment, Positive Sentiment"), ("label", "sentence")
-    ),
+    Benchmark("sst2", _SST2, 872, ("label", "sentence")),
     Benchmark(
         "ag_news",
         _AG_NEWS,
         7600,
-        _names("World News, Sports, Business, Science & Technology"),
         ("label", "text"),
         _title_and_description,
     ),
-    Benchmark("dbpedia", _DBPEDIA_FILE, 70000, _DBPEDIA, ("label", "title", "content")),
+    Benchmark("dbpedia", _DBPEDIA_FILE, 70000, ("label", "title", "content")),
     Benchmark(
         "yahoo_answers",
         _YAHOO_FILE,
         60000,
-        _YAHOO,
         ("topic", "question_title", "question_content", "best_answer"),
     ),
-    Benchmark("amazon_polarity", _AMAZON, 400000, _POLARITY, ("label", "title", "content")),
-    Benchmark("yelp_polarity", _YELP, 38000, _POLARITY, ("label", "text"), _unquoted),
+    Benchmark("amazon_polarity", _AMAZON, 400000, ("label", "title", "content")),
+    Benchmark("yelp_polarity", _YELP, 38000, ("label", "text"), _unquoted),
 )

@@ -1,1 +1,1 @@
-"""Title-prediction fine-tuning (Puri and Catanzaro 2019)."""
+"""Teaching GPT-2 to pick a label or a title from a list (after Puri and Catanzaro 2019)."""

@@ -4,9 +4,11 @@ import contextlib
 import logging
 import re
 import sys
+import traceback
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from types import TracebackType
 from typing import Any
 
 import orbax.checkpoint as ocp
@@ -15,7 +17,7 @@ from flax import traverse_util
 from zsg_jax.errors import ZsgError
 from zsg_jax.observer import Observer
 from zsg_jax.scoring import cluster
-from zsg_jax.storage import absolute
+from zsg_jax.storage import absolute, as_path
 from zsg_jax.training.steps import Weights
 
 KEPT = 2
@@ -49,14 +51,14 @@ class Saver:
 
     def restore(self, weights: Weights, state: Any, observer: Observer) -> tuple[int, Weights, Any]:
         """The latest step that is whole, placed as the arguments are. Without any, step 0."""
-        args = ocp.args.Composite(state=ocp.args.StandardRestore(_tree(weights, state)))
+        args = ocp.args.StandardRestore(_tree(weights, state))
         damaged: dict[int, str] = {}
         for step in sorted(self._manager.all_steps(), reverse=True):
             try:
-                with _without_orbaxs_log():
-                    tree = self._manager.restore(step, args=args)["state"]
-            except Exception as error:  # Damaged files make Orbax raise nearly anything.
-                damaged[step] = str(error).partition("\n")[0][:200]
+                with cluster.together():
+                    tree = self._read(step, args)
+            except ZsgError as error:
+                damaged[step] = str(error)
                 continue
             for later in damaged:
                 observer.note(
@@ -70,6 +72,15 @@ class Saver:
             )
         return 0, weights, state
 
+    def _read(self, step: int, args: ocp.args.StandardRestore) -> Any:
+        """Not through the manager, in which the other processes would wait for one that failed."""
+        try:
+            with _without_orbaxs_log():
+                folder = as_path(absolute(self.folder / f"checkpoint_{step}" / "state"))
+                return ocp.StandardCheckpointHandler().restore(folder, args=args)
+        except Exception as error:  # Damaged files make Orbax raise nearly anything.
+            raise ZsgError(str(error).partition("\n")[0][:200] or repr(error)) from None
+
     def _set_aside(self, step: int) -> str:
         """So that the step can be saved again."""
         name = f"damaged_{step}_{uuid.uuid4().hex[:6]}"
@@ -82,21 +93,37 @@ class Saver:
 
 @contextlib.contextmanager
 def _without_orbaxs_log() -> Iterator[None]:
-    """It logs a traceback for each failure that it then raises."""
+    """It logs a traceback for each failure that it then raises.
+
+    At its first failure it also closes its event loop, with the other reads or writes still under
+    way. Each of those complains when it ends or is collected, at any later time. So after a
+    failure, those complaints stay filtered out."""
     earlier, hook = logging.root.manager.disable, sys.unraisablehook
 
-    def unless_late(unraisable: "sys.UnraisableHookArgs") -> None:
-        if str(unraisable.exc_value) != "Event loop is closed":
+    def unless_abandoned(unraisable: "sys.UnraisableHookArgs") -> None:
+        is_late = str(unraisable.exc_value) == "Event loop is closed"
+        if not (is_late or _is_orbaxs(unraisable.exc_traceback)):
             hook(unraisable)
 
     logging.disable(logging.CRITICAL)
-    sys.unraisablehook = unless_late
+    sys.unraisablehook = unless_abandoned
     try:
         yield
+    except Exception:
+        logging.getLogger("asyncio").addFilter(_is_about_other_tasks)
+        raise
     finally:
         logging.disable(earlier)
-    # Not after a failure: TensorStore's other writes then end later, and find Orbax's loop closed.
     sys.unraisablehook = hook
+
+
+def _is_about_other_tasks(record: logging.LogRecord) -> bool:
+    frames = record.exc_info[2] if record.exc_info else None
+    return not ("orbax" in record.getMessage() or _is_orbaxs(frames))
+
+
+def _is_orbaxs(frames: TracebackType | None) -> bool:
+    return any("orbax" in frame.f_code.co_filename for frame, _ in traceback.walk_tb(frames))
 
 
 def _tree(weights: Weights, state: Any) -> dict[str, Any]:
