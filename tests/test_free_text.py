@@ -9,7 +9,9 @@ import zsg_jax
 from zsg_jax.grading import grade
 from zsg_jax.pipeline.methods import Generate, Seen, method_named
 from zsg_jax.pipeline.preparation import prepare
-from zsg_jax.records import Prompt
+from zsg_jax.records import Prompt, Scored
+from zsg_jax.results.schema import TemplateResult
+from zsg_jax.results.summary import Tally
 
 QUESTIONS = ["Who came late?", "What was hot?", "Where is the bus?"]
 
@@ -19,6 +21,7 @@ QUESTIONS = ["Who came late?", "What was hot?", "Where is the bus?"]
     [
         ("The  Red-Sea!", ["blue", "redsea"], "squad", 1, 1),
         ("in the old old town", ["old town hall", "town"], "squad", None, 4 / 7),
+        ("caf\u00e9", ["cafe\u0301"], "strict", 0, 1),
         ("theatre", ["atre"], "squad", None, 0),
         ("“Oslo”", ["Oslo"], "squad", None, 0),
         ("", ["A"], "squad", None, 0),
@@ -32,6 +35,16 @@ QUESTIONS = ["Who came late?", "What was hot?", "Where is the bus?"]
 )
 def test_grades_by_hand(output, references, match, matched, f1):
     assert grade(output, references, match) == (matched, pytest.approx(f1))
+
+
+def test_subtasks_of_one_row_have_no_majority_or_certainty_of_their_own():
+    tally = Tally(
+        Scored(Prompt.free_text("Q", [answer], row)._replace(subtask=str(row)), 0 if row else None)
+        for row, answer in enumerate("abca")
+    )
+    found = tally.result(TemplateResult(n=4))
+    assert (found.accuracy, found.majority) == (0.75, 0.5)
+    assert found.standard_error == pytest.approx((0.75 * 0.25 / 4) ** 0.5)
 
 
 def test_a_decoders_answer_is_its_first_line(gpt2_scorer):

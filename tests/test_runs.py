@@ -59,7 +59,7 @@ def test_the_default_runs_the_built_in_suite_quietly(t5_folder):
     assert [
         line.split()[0] for line in shown.err.splitlines() if not line.startswith("Scoring")
     ] == [f"{t5_folder}:", "Scored"]
-    assert "End token on inputs: no (the model gives" in shown.err
+    assert "End token on inputs: no (chosen by trying both" in shown.err
     assert ModelSettings().model == "google/flan-t5-base"
 
 

@@ -2,6 +2,7 @@
 
 import re
 import string
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -31,6 +32,8 @@ def normalised(text: str) -> str:
 
 
 def _comparable(output: str, reference: str, match: str) -> tuple[str, str]:
+    # An accent may be stored as a character of its own, and looks the same.
+    output, reference = (unicodedata.normalize("NFC", text) for text in (output, reference))
     if match == STRICT:
         return output.strip(), reference.strip()
     if right := normalised(reference):

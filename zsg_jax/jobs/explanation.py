@@ -62,6 +62,8 @@ def find_example(run: Run, dataset: str | None, template: str | None, row: int |
 
 
 def model_of(run: Run, prompt: Prompt) -> ModelSettings:
+    if run.is_imported:
+        raise ZsgError(f"{run.folder} holds another tool's scores, and no model to explain them.")
     used = run.result.settings
     return ModelSettings(
         model=run.result.model.source,

@@ -20,11 +20,12 @@ from zsg_jax.pipeline.passes import Progress
 from zsg_jax.pipeline.preparation import prepare
 from zsg_jax.pipeline.running import run
 from zsg_jax.pipeline.scorer import Scorer
-from zsg_jax.records import Prompt, Scored, procedure_in
+from zsg_jax.records import Prompt, Scored
 from zsg_jax.scoring import cluster
 from zsg_jax.settings import ModelSettings
 from zsg_jax.settings.values import Usual
 from zsg_jax.storage import is_stream
+from zsg_jax.text.procedure import procedure_in
 from zsg_jax.text.prompt_files import json_line, read_prompt_file
 from zsg_jax.text.spool import Spool
 from zsg_jax.text.tables import TableRow

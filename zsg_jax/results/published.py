@@ -204,7 +204,7 @@ def _settings_of(dataset: DatasetResult, result: RunResult) -> SettingsSummary:
 
 
 def _held_out_table(benchmark: _HeldOut, runs: Sequence[Run]) -> Iterator[PublishedTable]:
-    header = [benchmark.name.upper(), "Rows", "Ours", "Published", "Difference"]
+    header = [benchmark.name.upper(), "Rows", "Measured", "Published", "Difference"]
     rows = _of_each_run(header, runs, partial(_held_out_rows, benchmark))
     if any(published for *_, published, _ in rows[1:]):
         yield PublishedTable(rows, benchmark.description)

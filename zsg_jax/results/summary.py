@@ -21,7 +21,7 @@ from zsg_jax.results.schema import (
     SuiteResult,
     TemplateResult,
 )
-from zsg_jax.results.statistics import Outcomes, interval, medians, resampled_accuracies
+from zsg_jax.results.statistics import FEW_ROWS, Outcomes, interval, medians, resampled_accuracies
 
 # A template gives "nearly always one option" from this share on.
 ONE_OPTION = 0.95
@@ -44,6 +44,10 @@ class _Sums:
     answers: Counter[str] = field(default_factory=Counter)
     # What always picking the option at each position would earn.
     by_position: dict[int, float] = field(default_factory=lambda: defaultdict(float))
+
+    @property
+    def spread(self) -> float:
+        return max(0, self.squares / self.n - (self.correct / self.n) ** 2)
 
 
 class Tally:
@@ -96,7 +100,9 @@ class Tally:
         if not self.rows:
             return result
         groups = list(self._sums.values())
-        variance = sum(max(0, s.squares / s.n - (s.correct / s.n) ** 2) / s.n for s in groups)
+        # A few rows would understate their own spread, so they take that of all rows.
+        overall = float(np.var(self.earned))
+        variance = sum((s.spread if s.n >= FEW_ROWS else overall) / s.n for s in groups)
         result.accuracy = self._mean(lambda sums: sums.correct)
         result.correct = _tidy(sum(sums.correct for sums in groups))
         result.standard_error = math.sqrt(variance) / len(groups)
@@ -106,7 +112,7 @@ class Tally:
             self._add_figures_of_choices(result)
         else:
             result.f1 = self._mean(lambda sums: sums.f1)
-            result.majority = self._mean(lambda sums: max(sums.answers.values()))
+            result.majority = self._share_of_commonest_answer()
         return result
 
     def calibrated_accuracy(self) -> float | None:
@@ -131,6 +137,13 @@ class Tally:
 
     def _mean(self, total: Callable[[_Sums], float]) -> float:
         return statistics.fmean(total(sums) / sums.n for sums in self._sums.values())
+
+    def _share_of_commonest_answer(self) -> float:
+        shares: dict[str, float] = defaultdict(float)
+        for sums in self._sums.values():
+            for answer, count in sums.answers.items():
+                shares[answer] += count / sums.n
+        return max(shares.values()) / len(self._sums)
 
     def _add_choice(self, scored: Scored, sums: _Sums) -> None:
         prompt, credits = scored.prompt, scored.prompt.credits

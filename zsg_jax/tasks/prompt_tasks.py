@@ -12,12 +12,13 @@ from typing import Any
 
 from zsg_jax.errors import ZsgError, located
 from zsg_jax.grading import MATCHES, SQUAD
-from zsg_jax.records import Fields, Row, procedure_in
+from zsg_jax.records import Fields, Row
 from zsg_jax.settings import IN_MEMORY, TaskSettings
 from zsg_jax.tasks.dataset import ONLY_TEMPLATE, Dataset, ReadyPrompts, clean_name
 from zsg_jax.text.columns import Record, Wanted, is_missing
 from zsg_jax.text.documents import read_json_lines
 from zsg_jax.text.limits import MAX_OPTIONS
+from zsg_jax.text.procedure import procedure_in
 from zsg_jax.text.prompt_files import read_prompts
 from zsg_jax.text.prompts import check_input
 from zsg_jax.text.spool import Spool, Spooled
