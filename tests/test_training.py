@@ -8,6 +8,7 @@ import math
 import shutil
 from collections import Counter
 
+import fake_bucket
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -222,6 +223,15 @@ def test_two_processes_have_the_losses_of_one_and_resume_its_checkpoint(trained,
     np.testing.assert_allclose(
         *(zsg_jax.load(each).score(*asked) for each in (folder, trained[0])), atol=1e-2
     )
+
+
+def test_a_training_in_a_bucket_resumes(trained, flags):
+    files = (file for file in trained[0].rglob("*") if file.is_file())
+    objects = {f"m/{file.relative_to(trained[0])}": file.read_bytes() for file in files}
+    arguments = [f"--{name}={value}" for name, value in flags.items()]
+    with fake_bucket.serving(objects) as environment:
+        command = "-m", "zsg_jax", "train", *arguments, "--out", "gs://bucket/m"
+        assert "Resuming after step 12" in finish(start(*command, **environment)).err
 
 
 def test_gpt2_mediums_optimiser_state_is_split_over_the_devices():

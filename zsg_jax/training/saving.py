@@ -12,12 +12,13 @@ from types import TracebackType
 from typing import Any
 
 import orbax.checkpoint as ocp
+from etils import epath
 from flax import traverse_util
 
 from zsg_jax.errors import ZsgError
 from zsg_jax.observer import Observer
 from zsg_jax.scoring import cluster
-from zsg_jax.storage import absolute, as_path
+from zsg_jax.storage import absolute
 from zsg_jax.training.steps import Weights
 
 KEPT = 2
@@ -76,7 +77,7 @@ class Saver:
         """Not through the manager, in which the other processes would wait for one that failed."""
         try:
             with _without_orbaxs_log():
-                folder = as_path(absolute(self.folder / f"checkpoint_{step}" / "state"))
+                folder = epath.Path(absolute(self.folder)) / f"checkpoint_{step}" / "state"
                 return ocp.StandardCheckpointHandler().restore(folder, args=args)
         except Exception as error:  # Damaged files make Orbax raise nearly anything.
             raise ZsgError(str(error).partition("\n")[0][:200] or repr(error)) from None
