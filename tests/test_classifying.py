@@ -9,14 +9,15 @@ from hypothesis import strategies as st
 from scipy.special import log_softmax, softmax
 
 from zsg_jax import ZsgError
-from zsg_jax.classifying.asking import CorrectedRank
-from zsg_jax.classifying.classes import labels_in, read_classes
+from zsg_jax.classifying.asking import CorrectedRank, Question
+from zsg_jax.classifying.classes import Class, labels_in, read_classes
 from zsg_jax.classifying.figures import figures_of
 from zsg_jax.classifying.fitting import fitted
 from zsg_jax.classifying.pieces import pieces_of
 from zsg_jax.pipeline.methods import Seen
 from zsg_jax.records import Prompt, Request
 from zsg_jax.text.labels import Classes
+from zsg_jax.text.questions import split_prompt
 
 
 @pytest.mark.parametrize(
@@ -27,7 +28,7 @@ from zsg_jax.text.labels import Classes
             "c.csv",
             "\ufeffOur classes\r\n\r\nDescription;Class\r\nlate, or lost ; no\r\n;7\r\n;\r\n",
         ),
-        ("c.yaml", "no: late, or lost\n7:\n"),
+        ("c.yaml", "no: late,\xa0or  lost\n7:\n"),
         ("c.json", '{"no": "late, or lost", "7": null}'),
         ("c.json", '[{"class": "no", "description": "late, or lost"}, {"class": 7}]'),
     ],
@@ -72,6 +73,12 @@ def test_files_of_classes_that_are_refused(name, content, message):
 )
 def test_cells_with_several_labels(cell, expected):
     assert labels_in(cell, Classes(["a", "so, so", "c"]), several=True) == expected
+
+
+def test_a_title_trained_model_finds_the_question_and_the_text():
+    prompt = Question("Which?", [Class("a", "two\nlines"), Class("b")]).about("One.\nTwo.")
+    found = split_prompt(prompt.input, prompt.options)
+    assert found == ('Which? " a " (two lines) , " b "', "One.\nTwo.")
 
 
 def test_pieces_end_with_sentences():

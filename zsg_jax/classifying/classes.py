@@ -68,7 +68,8 @@ def _checked(name: object, description: object, place: str) -> Class:
         name = check_input(str(name) if type(name) is int else name, "a class").strip()
         if is_blank(description):
             return Class(name)
-        return Class(name, check_input(description, f"the description of {name!r}").strip())
+        words = check_input(description, f"the description of {name!r}").split()
+        return Class(name, " ".join(words))
 
 
 def labels_in(cell: object, classes: Classes, *, several: bool) -> list[int] | None:
