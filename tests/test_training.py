@@ -1,11 +1,14 @@
 """Title prediction: the sampler's rates, the sequence's layout, the gradient, and resuming."""
 
+import asyncio
+import contextlib
 import dataclasses
 import gc
 import hashlib
 import json
 import math
 import shutil
+import sys
 from collections import Counter
 
 import fake_bucket
@@ -16,6 +19,7 @@ import pytest
 import tiny
 from conftest import EXPECTED, ROOT, finish, read_lines, start, write_lines
 from jax.sharding import AbstractMesh
+from orbax.checkpoint._src import asyncio_utils
 from test_pods import processes
 
 import zsg_jax
@@ -31,7 +35,7 @@ from zsg_jax.settings import TrainSettings
 from zsg_jax.settings.configuration import Configuration
 from zsg_jax.settings.training import PAPER
 from zsg_jax.text.questions import NONE_OF_THE_ABOVE, as_prompt, question, split_prompt, wordings
-from zsg_jax.training import steps
+from zsg_jax.training import saving, steps
 from zsg_jax.training.batches import Tree, batches
 from zsg_jax.training.recipes import chosen_settings
 from zsg_jax.training.steps import make_optimiser
@@ -297,18 +301,56 @@ def test_the_products_gradient_is_jaxs_own(equation):
         np.testing.assert_allclose(a, b, atol=1e-5)
 
 
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(trained, flags, tmp_path, capfd, caplog):
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(trained, flags, tmp_path, capfd):
     folder = shutil.copytree(trained[0], tmp_path / "m")
     damage(folder / "checkpoint_12")
     assert zsg_jax.train(**flags, out=folder) == trained[1]
-    gc.collect()  # The reads that Orbax abandoned complain as they are collected.
-    assert [record for record in caplog.records if record.name == "asyncio"] == []
     said = capfd.readouterr().err
     assert "Step 12 cannot be read" in said and "Resuming after step 6" in said
     assert "Traceback" not in said and len(list(folder.glob("damaged_12_*"))) == 1
     assert (
         zsg_jax.load(folder).weights_fingerprint() == zsg_jax.load(trained[0]).weights_fingerprint()
     )
+
+
+def test_reads_that_orbax_abandons_stay_quiet_and_other_faults_do_not(monkeypatch, caplog):
+    """Whether a real read is still under way when another fails is a matter of timing."""
+
+    class SlowRead:
+        """Fails when it is given up, as Orbax's own do."""
+
+        def __await__(self):
+            return self
+
+        def __next__(self):
+            return None
+
+        def close(self):
+            raise ValueError("given up")
+
+    async def fail(turns):
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        raise ValueError("damaged")
+
+    async def restore():
+        # One of these fails in the loop's last turn, when nothing is left to take its exception.
+        reads = [SlowRead(), *map(fail, range(4))]
+        await asyncio.gather(*map(asyncio_utils.cancellable, reads))
+
+    async def users_own():
+        await SlowRead()
+
+    unraisable = []
+    monkeypatch.setattr(sys, "unraisablehook", lambda each: unraisable.append(str(each.exc_value)))
+    with contextlib.suppress(ValueError), saving._without_orbaxs_log():
+        asyncio_utils.run_sync(restore())
+    gc.collect()
+    assert (unraisable, caplog.messages) == ([], [])
+    own = users_own()
+    own.send(None)
+    del own
+    assert unraisable == ["given up"]
 
 
 def test_a_disk_without_room_for_a_checkpoint_gives_one_message(flags):
