@@ -89,7 +89,7 @@ def show_comparison(comparison: Comparison) -> None:
     header = "Data set", "A", "B", "B - A", "95% interval", "p", "Adjusted", "Won/lost/drawn"
     rows = [[*header, "Verdict"]]
     for name, entry in comparison.datasets.items():
-        medians = percent(entry.a), percent(entry.b), f"{100 * entry.delta:+.1f}"
+        medians = percent(entry.a), percent(entry.b), f"{100 * entry.delta:+z.1f}"
         test = (
             tables.interval_text(entry.low, entry.high),
             *map(_p_text, (entry.p, entry.p_adjusted)),
