@@ -29,10 +29,28 @@ def test_a_run_keeps_its_record_of_confirmation():
     assert (confirmation["prompts"], confirmation["confirmed"]) == (12, 12)
 
 
+def test_a_run_with_shots_and_free_text(zsg):
+    run = zsg_jax.read_run(RELEASED / "run_0.3.0")
+    saved = json.loads((run.folder / "results.json").read_text())["datasets"]
+    for name, key in {"exam": "shots_kept", "reading": "f1"}.items():
+        for template, figures in saved[name]["templates"].items():
+            found = run["datasets"][name]["templates"][template]
+            assert found[key] == figures[key] and figures[key]
+            assert sum(each.earned for each in run.scores(name, template)) == figures["correct"]
+    zsg("report", run.folder, "--out", "page.html", "table.tex")
+
+
 # The second is `zsg stage`'s copy of the first.
-@pytest.mark.parametrize("name", ["title_model_1", "staged_model_1"])
-def test_a_trained_model_of_format_1(name):
-    scored = json.loads((RELEASED / "title_model_1.scores.jsonl").read_text())
+@pytest.mark.parametrize(
+    ("name", "scores_of"),
+    [
+        ("title_model_1", "title_model_1"),
+        ("staged_model_1", "title_model_1"),
+        ("label_model_2", "label_model_2"),
+    ],
+)
+def test_a_trained_model(name, scores_of):
+    scored = json.loads((RELEASED / f"{scores_of}.scores.jsonl").read_text())
     (scores,) = zsg_jax.load(RELEASED / name).score([scored["input"]], [scored["options"]])
     assert scores == pytest.approx(scored["log_likelihoods"], abs=1e-3)
 
