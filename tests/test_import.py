@@ -41,7 +41,7 @@ def test_our_own_scores_come_back_as_the_run_that_eval_makes(zsg, t5_folder, tas
     zsg("score", "prompts.jsonl", *model, "--out", "scores.jsonl")
     zsg("eval", *tasks, *model, "--out", "ours")
     shown = zsg("import", "scores.jsonl", *tasks, "--model", "theirs", "--out", "theirs").out
-    assert "scored by another tool" in shown
+    assert "scored by another tool" in " ".join(shown.split())
     ours, theirs = (zsg_jax.read_run(name).to_frame() for name in ("ours", "theirs"))
     unknown = ["accuracy_per_token", "shortest_option_wins"]
     assert theirs[unknown].isna().all().all()

@@ -55,7 +55,7 @@ def test_a_dry_run_prints_and_calls_nothing(machine, arguments, shown):
         (["tpu", "install", *POD, "--git", "nowhere"], "URL"),
         (["tpu", "run", *POD, "--env", "A;B=1", *EVAL], "NAME=VALUE"),
         (["gke", *JOBSET, "--topology", "2x2x2", *EVAL], "2 axes"),
-        (["gke", *JOBSET, "--chips-per-host", "3", *EVAL], "16 chips"),
+        (["gke", *JOBSET, "--chips-per-host", "3", *EVAL], "4x4 slice have 4 chips"),
         (["gke", "run", "a" * 46, *JOBSET[2:], *EVAL], "45 characters"),
         (["slurm", "--gpus-per-node", "2", "--sbatch=--gpus-per-task=1", *EVAL], "--gpus-per-task"),
         (["slurm", "--gpus-per-node", "2", "--time", "soon", *EVAL], "'soon'"),

@@ -140,7 +140,9 @@ def test_training_lowers_the_loss_and_its_model_runs_everywhere(trained, task_fi
     assert zsg_jax.evaluate(folder, task_file, method="generate", quiet=True)["model"]["step"] == 12
     asked = as_prompt(question(wordings()[0], ["the 5", "the 6"]), "It was 5")
     ((five, six),) = zsg_jax.load(folder).score([asked], [["the 5", "the 6"]])
-    (row,) = zsg_jax.classify(["It was 5"], "the 5,the 6", model=folder, quiet=True).rows
+    (row,) = zsg_jax.classify(
+        ["It was 5"], "the 5,the 6", model=folder, no_correction=True, quiet=True
+    ).rows
     assert row["probability_the 5"] == pytest.approx(1 / (1 + np.exp(six - five)), abs=1e-4)
 
 

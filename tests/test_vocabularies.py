@@ -171,7 +171,7 @@ def test_the_end_token_has_no_fixed_spelling(gpt2):
         ({"do_lower_case": True}, "do_lower_case"),
         ({"sp_model_kwargs": {"enable_sampling": True}}, "sp_model_kwargs"),
         ({"auto_map": {"AutoTokenizer": ["own.Tokenizer", None]}}, "auto_map"),
-        ({"added_tokens_decoder": ["a"]}, "other files do not fit"),
+        ({"added_tokens_decoder": ["a"]}, "files beside it must belong to it"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(make_t5, options, message):

@@ -182,7 +182,13 @@ def _t0_rows(result: RunResult) -> Iterator[list[str]]:
         follows = T0_PROTOCOL.items() <= asdict(_settings_of(dataset, result)).items()
         if follows and dataset.mean is not None and _is_as_published(name, dataset):
             ours, theirs = 100 * dataset.mean, T0_SETS[name].means[list(T0_MODELS).index(hub_id)]
-            yield [name, f"{ours:.2f}", f"{theirs:.2f}", f"{ours - theirs:+z.2f}", T0_MODELS[hub_id]]
+            yield [
+                name,
+                f"{ours:.2f}",
+                f"{theirs:.2f}",
+                f"{ours - theirs:+z.2f}",
+                T0_MODELS[hub_id],
+            ]
 
 
 def _is_as_published(name: str, dataset: DatasetResult) -> bool:

@@ -104,6 +104,7 @@ class Dataset(abc.ABC):
 
     def check_download(self, settings: TaskSettings, file: Path) -> None:
         """Refuses a file that is not the whole split, as far as that is known."""
+        settings = self.settled(settings)
         content = contents.Content(self.content_fields)
         for row in self.rows(file, settings):
             content.add(row)
