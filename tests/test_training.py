@@ -347,6 +347,9 @@ def test_reads_that_orbax_abandons_stay_quiet_and_other_faults_do_not(monkeypatc
     monkeypatch.setattr(sys, "unraisablehook", lambda each: unraisable.append(str(each.exc_value)))
     with contextlib.suppress(ValueError), saving._without_orbaxs_log():
         asyncio_utils.run_sync(restore())
+    loop = asyncio.new_event_loop()
+    loop.create_future().set_exception(ValueError("Error reading in OCDBT database"))
+    loop.close()
     gc.collect()
     assert (unraisable, caplog.messages) == ([], [])
     own = users_own()

@@ -120,7 +120,9 @@ def _without_orbaxs_log() -> Iterator[None]:
 
 def _is_about_other_tasks(record: logging.LogRecord) -> bool:
     frames = record.exc_info[2] if record.exc_info else None
-    return not ("orbax" in record.getMessage() or _is_orbaxs(frames))
+    # The reads that Orbax left to TensorStore fail without any frame of its own.
+    is_named = any(name in record.getMessage() for name in ("orbax", "tensorstore", "OCDBT"))
+    return not (is_named or _is_orbaxs(frames))
 
 
 def _is_orbaxs(frames: TracebackType | None) -> bool:
