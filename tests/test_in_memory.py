@@ -15,7 +15,7 @@ from flax import traverse_util
 
 import zsg_jax
 from zsg_jax import ZsgError
-from zsg_jax.pipeline.preparation import PromptFormat
+from zsg_jax.pipeline.formats import PromptFormat
 
 INPUTS, OPTIONS = zip(*tiny.id_prompts()[:3], strict=True)
 PROMPTS = [

@@ -13,8 +13,8 @@ from scipy.special import log_softmax
 
 from zsg_jax.classifying.classes import Class
 from zsg_jax.errors import ZsgError
+from zsg_jax.pipeline.formats import PromptFormat
 from zsg_jax.pipeline.methods import Lead, Rank, Seen
-from zsg_jax.pipeline.preparation import PromptFormat
 from zsg_jax.pipeline.scorer import Scorer
 from zsg_jax.records import Prompt
 from zsg_jax.scoring.engine import NotFiniteError, summed

@@ -10,7 +10,7 @@ from flax import nnx
 from zsg_jax.checkpoints.tensors import Checkpoint, Tensors
 from zsg_jax.checkpoints.vocabulary import Vocabulary
 from zsg_jax.models.config import Config
-from zsg_jax.pipeline.preparation import PromptFormat
+from zsg_jax.pipeline.formats import PromptFormat
 from zsg_jax.records import Fields, Request
 from zsg_jax.scoring.engine import Engine
 from zsg_jax.settings import ModelSettings

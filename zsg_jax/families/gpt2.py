@@ -11,8 +11,8 @@ from zsg_jax.families.family import Family
 from zsg_jax.families.t5 import activation_named, without_aliases
 from zsg_jax.models.config import Gpt2Config
 from zsg_jax.models.gpt2 import Gpt2
+from zsg_jax.pipeline.formats import CausalFormat, TitleFormat
 from zsg_jax.pipeline.label_format import LabelFormat
-from zsg_jax.pipeline.preparation import CausalFormat, TitleFormat
 from zsg_jax.records import Fields, Request
 from zsg_jax.scoring.causal import CausalEngine
 from zsg_jax.scoring.option_tree import node_count

@@ -14,7 +14,7 @@ from zsg_jax.families.family import Family
 from zsg_jax.families.llama_config import DEFAULTS, read_config
 from zsg_jax.models.config import LlamaConfig
 from zsg_jax.models.llama import Llama
-from zsg_jax.pipeline.preparation import CausalFormat
+from zsg_jax.pipeline.formats import CausalFormat
 from zsg_jax.records import Fields, Request
 from zsg_jax.scoring.causal import CausalEngine
 from zsg_jax.scoring.option_tree import node_count

@@ -10,7 +10,7 @@ from zsg_jax.errors import ZsgError
 from zsg_jax.families.family import Family
 from zsg_jax.models.config import Activation, T5Config
 from zsg_jax.models.t5 import T5
-from zsg_jax.pipeline.preparation import T5Format
+from zsg_jax.pipeline.formats import T5Format
 from zsg_jax.records import Fields, Request
 from zsg_jax.scoring.encoder_decoder import EncoderDecoderEngine
 from zsg_jax.scoring.option_tree import node_count

@@ -10,7 +10,7 @@ from zsg_jax.families import llama, llama_config
 from zsg_jax.families.family import Family
 from zsg_jax.models.config import LlamaConfig, T5GemmaConfig
 from zsg_jax.models.t5gemma import T5Gemma
-from zsg_jax.pipeline.preparation import T5GemmaFormat
+from zsg_jax.pipeline.formats import T5GemmaFormat
 from zsg_jax.records import Fields, Request
 from zsg_jax.scoring.encoder_decoder import EncoderDecoderEngine
 from zsg_jax.scoring.option_tree import node_count

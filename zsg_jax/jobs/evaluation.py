@@ -24,9 +24,10 @@ from zsg_jax.loading.source import ModelSource
 from zsg_jax.observer import Observer
 from zsg_jax.outputs import check_output
 from zsg_jax.pipeline.end_token import KeptDecisions, decide
+from zsg_jax.pipeline.formats import EndToken
 from zsg_jax.pipeline.methods import Generate, Method, method_named
 from zsg_jax.pipeline.passes import Progress, scores_key
-from zsg_jax.pipeline.preparation import EndToken, Prepared
+from zsg_jax.pipeline.preparation import Prepared
 from zsg_jax.pipeline.running import run
 from zsg_jax.pipeline.scorer import Scorer
 from zsg_jax.records import Scored, fingerprint

@@ -9,7 +9,8 @@ from zsg_jax.errors import ZsgError
 from zsg_jax.loading.finding import find_models
 from zsg_jax.observer import Observer
 from zsg_jax.outputs import check_output
-from zsg_jax.pipeline.preparation import Prepared, PromptFormat, prepare
+from zsg_jax.pipeline.formats import PromptFormat
+from zsg_jax.pipeline.preparation import Prepared, prepare
 from zsg_jax.records import Prompt
 from zsg_jax.results.schema import Checks, DataSummary, TemplateResult
 from zsg_jax.results.summary import as_counts, summarise_dataset

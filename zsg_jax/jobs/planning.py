@@ -19,7 +19,7 @@ from zsg_jax.loading.source import ModelSource
 from zsg_jax.models.config import Config, T5Config
 from zsg_jax.models.weights import named_weights
 from zsg_jax.observer import Observer
-from zsg_jax.pipeline.preparation import EndToken
+from zsg_jax.pipeline.formats import EndToken
 from zsg_jax.settings import ModelSettings, TaskSettings
 from zsg_jax.tasks.selection import select
 from zsg_jax.text.documents import read_json_object

@@ -11,7 +11,7 @@ import jax
 from zsg_jax.loading.layout import mesh_name
 from zsg_jax.loading.load import describe_devices, yes_or_no
 from zsg_jax.loading.source import ModelSource
-from zsg_jax.pipeline.preparation import EndToken
+from zsg_jax.pipeline.formats import EndToken
 from zsg_jax.pipeline.scorer import Scorer
 from zsg_jax.results.schema import (
     DataSummary,

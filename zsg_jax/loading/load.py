@@ -18,7 +18,7 @@ from zsg_jax.loading.layout import Layout, choose_layout, hardware_at_hand, make
 from zsg_jax.loading.source import ModelSource
 from zsg_jax.models.arithmetic import Arithmetic
 from zsg_jax.observer import Observer
-from zsg_jax.pipeline.preparation import EndToken, PromptFormat
+from zsg_jax.pipeline.formats import EndToken, PromptFormat
 from zsg_jax.pipeline.scorer import Scorer
 from zsg_jax.scoring import cluster
 from zsg_jax.scoring.compiled_steps import keep_compiled_steps

@@ -28,7 +28,7 @@ from zsg_jax.families.gpt2 import TITLES
 from zsg_jax.families.t5 import T5_FAMILY
 from zsg_jax.loading.known_models import look_up
 from zsg_jax.models.config import Config
-from zsg_jax.pipeline.preparation import EndToken, PromptFormat
+from zsg_jax.pipeline.formats import EndToken, PromptFormat
 from zsg_jax.records import Fields
 from zsg_jax.settings import ModelSettings, t5x_bindings
 from zsg_jax.settings.gin_files import GinReader

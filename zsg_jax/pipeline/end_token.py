@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from zsg_jax.pipeline.preparation import EndToken, Prepared, PromptFormat, T5Format
+from zsg_jax.pipeline.formats import EndToken, PromptFormat, T5Format
+from zsg_jax.pipeline.preparation import Prepared
 from zsg_jax.records import Prompt
 from zsg_jax.scoring import cluster
 from zsg_jax.scoring.engine import Engine, NotFiniteError, summed

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from zsg_jax.checkpoints.vocabulary import Vocabulary
 from zsg_jax.models.config import Gpt2Config
-from zsg_jax.pipeline.preparation import TITLE_SEQUENCE_TOKENS, CausalFormat
+from zsg_jax.pipeline.formats import TITLE_SEQUENCE_TOKENS, CausalFormat
 from zsg_jax.records import Prompt, Tokens
 from zsg_jax.settings import ModelSettings
 from zsg_jax.text.questions import BEFORE_ANSWER, BEFORE_TEXT, as_prompt, split_prompt

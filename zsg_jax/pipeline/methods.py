@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from zsg_jax.errors import ZsgError
 from zsg_jax.grading import grade
-from zsg_jax.pipeline.preparation import Prepared, PromptFormat
+from zsg_jax.pipeline.formats import PromptFormat
+from zsg_jax.pipeline.preparation import Prepared
 from zsg_jax.records import Cut, Prompt, Request, Scored, Tokens, first_best
 from zsg_jax.scoring.engine import Engine, Hooks, TokenScores, summed
 from zsg_jax.scoring.option_tree import shared_length

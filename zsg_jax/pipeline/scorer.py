@@ -13,9 +13,10 @@ from zsg_jax.checkpoints.fingerprint import weights_fingerprint
 from zsg_jax.errors import ZsgError, counted, located
 from zsg_jax.pipeline.confirmation import ExactWeights
 from zsg_jax.pipeline.end_token import decide
+from zsg_jax.pipeline.formats import PromptFormat
 from zsg_jax.pipeline.methods import Generate, Method, Rank
 from zsg_jax.pipeline.passes import Progress
-from zsg_jax.pipeline.preparation import PromptFormat, prepare
+from zsg_jax.pipeline.preparation import prepare
 from zsg_jax.pipeline.running import run
 from zsg_jax.records import Cut, Prompt, Request, Scored, Tokens
 from zsg_jax.scoring.engine import Engine, NotFiniteError

@@ -15,9 +15,10 @@ from zsg_jax.loading.load import load
 from zsg_jax.models.gpt2 import Gpt2
 from zsg_jax.models.weights import sharding_of
 from zsg_jax.observer import Observer
+from zsg_jax.pipeline.formats import CausalFormat, TitleFormat
 from zsg_jax.pipeline.label_format import LabelFormat
 from zsg_jax.pipeline.methods import Constrained
-from zsg_jax.pipeline.preparation import CausalFormat, TitleFormat, prepare
+from zsg_jax.pipeline.preparation import prepare
 from zsg_jax.pipeline.running import run
 from zsg_jax.pipeline.scorer import Scorer
 from zsg_jax.records import Prompt
